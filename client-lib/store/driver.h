@@ -1,0 +1,40 @@
+/* What a driver gives store.c. Each operation is the store_*() of the same name in store.h. */
+#ifndef STORE_DRIVER_H
+#define STORE_DRIVER_H
+
+#include "client-lib/store/store.h"
+
+typedef enum status store_files_operation(struct store *store, struct store_file *files,
+                                          size_t count, struct error *error);
+typedef enum status store_paths_operation(struct store *store, const char *const *paths,
+                                          size_t count, struct error *error);
+
+struct store_driver {
+    void (*close)(struct store *store); /* Frees the driver's struct, and `store` within it. */
+    enum status (*check_path)(struct store *store, const char *path, struct error *error);
+    bool (*is_node_local)(struct store *store, const char *path); /* NULL: never. */
+    enum status (*stat)(struct store *store, struct store_entry *entries, size_t count,
+                        struct error *error);
+    enum status (*list)(struct store *store, const char *folder, bool recursive,
+                        store_visitor *visit, void *context, struct error *error);
+    enum status (*rename)(struct store *store, struct store_move *moves, size_t count,
+                          struct error *error);
+    store_files_operation *upload, *prove, *download;
+    store_paths_operation *check_writable, *make_folders, *make_staging, *delete_paths, *prune;
+};
+
+/* The first member of each driver's own struct. */
+struct store {
+    const struct store_driver *driver;
+    struct store_settings settings; /* Its strings are not kept: a driver copies what it needs. */
+};
+
+/* Each allocates its store and sets `driver`. store_open() sets `settings`. */
+typedef enum status store_opener(const struct store_settings *settings, struct store **store,
+                                 struct error *error);
+
+store_opener posix_store_open;
+store_opener hdfs_store_open; /* Picks WebHDFS where its address is known, or `hadoop fs`. */
+store_opener sftp_store_open;
+
+#endif

@@ -1,0 +1,170 @@
+/* Where bytes are kept: a mounted filesystem, HDFS or an SFTP server, behind one interface.
+ *
+ * A store is not taken at its word. Each call reports what the store said, and the guard decides
+ * what that proves. Any change may also land late, after its call has failed or timed out.
+ *
+ * A path here is absolute within the store and spelt as the store keeps it: path_root_length()
+ * bytes into a canonical path. Calls take batches, because `hadoop fs` starts a JVM for each. The
+ * items of a batch are independent, and run in any order or in parallel. An outcome that the guard
+ * expects is reported in the item. Anything else fails the call, and leaves each item done or not.
+ *
+ * A store that does not answer, or asks for patience, is retried for `store_wait_ms` and is then
+ * STATUS_UNREACHABLE. One thread at a time uses a `struct store`. */
+#ifndef STORE_STORE_H
+#define STORE_STORE_H
+
+#include "client-lib/store/wait.h"
+
+#include <stddef.h>
+
+struct store;
+
+/* What a file must contain. */
+struct seal {
+    uint64_t size_bytes;
+    uint32_t crc32c;
+    bool has_sha256;
+    uint8_t sha256[32];
+};
+
+/* Whether they agree in everything that both state. */
+bool seal_matches(const struct seal *a, const struct seal *b);
+
+struct store_settings {
+    const char *scheme;         /* "file", "hdfs", "webhdfs", "swebhdfs" or "sftp". */
+    const char *authority;      /* "[user@]host[:port]" as the user wrote it, or "". */
+    const char *const *webhdfs; /* For "hdfs": NameNode URLs from the server's configuration. */
+    size_t webhdfs_count;
+    unsigned min_replicas; /* Live replicas that a proof asks of each block. 0 means 1. */
+    unsigned parallel;     /* Files moved at once. 0 means the driver's choice. */
+    const struct patience *patience; /* Outlives the store. */
+    /* Told of each further run of bytes moved, on the calling thread. Negative when a transfer
+     * starts over. May be NULL. */
+    void (*moved)(void *context, int64_t count_bytes);
+    void *moved_context;
+};
+
+/* Cheap: it reaches the store only when a later call needs to. Copies the strings. */
+enum status store_open(const struct store_settings *settings, struct store **store,
+                       struct error *error);
+void store_close(struct store *store);
+
+/* Refuses, with STATUS_INVALID and no I/O over a network, a path that this store cannot hold. */
+enum status store_check_path(struct store *store, const char *path, struct error *error);
+
+/* Whether `path`, or its nearest existing parent, is on a disk that only this host sees. */
+bool store_is_node_local(struct store *store, const char *path);
+
+/* Looking */
+
+enum store_kind { STORE_MISSING, STORE_FILE, STORE_FOLDER, STORE_OTHER };
+
+struct store_entry {
+    const char *path;
+    enum store_kind kind; /* Out. A symbolic link is STORE_OTHER. */
+    uint64_t size_bytes;  /* Out. */
+};
+
+/* Looks past any cached answer, as far as the store allows. */
+enum status store_stat(struct store *store, struct store_entry *entries, size_t count,
+                       struct error *error);
+
+/* A result other than STATUS_OK ends the listing with that status. It may not call the store. */
+typedef enum status store_visitor(void *context, const struct store_entry *entry,
+                                  struct error *error);
+
+/* Visits what is in `folder`, or all that is beneath it, in any order. Each path is `folder` and
+ * then plain components, whatever the store replied. STATUS_ABSENT if there is no such folder. */
+enum status store_list(struct store *store, const char *folder, bool recursive,
+                       store_visitor *visit, void *context, struct error *error);
+
+/* Fails with STATUS_DENIED if this user is seen to lack the right to add and remove names in one
+ * of the folders. A missing folder passes. */
+enum status store_check_writable(struct store *store, const char *const *folders, size_t count,
+                                 struct error *error);
+
+/* Moving bytes */
+
+enum store_verdict {
+    STORE_WHOLE,    /* There, closed and as sealed. */
+    STORE_NO_FILE,  /* Not there, or not yet seen from here. */
+    STORE_PENDING,  /* Open, or short of replicas: time may mend it. */
+    STORE_MISMATCH, /* Closed as far as the store can tell, with other or unreadable bytes. */
+};
+
+struct store_file {
+    const char *path;  /* In the store. */
+    const char *local; /* A file on this machine: the source, or where a download goes. */
+    struct seal seal;
+    /* The store's own kind of checksum, which a driver notes while it uploads and uses when it
+     * proves. Starts zeroed. */
+    struct {
+        uint64_t block_bytes;
+        uint8_t digest[16];
+    } native;
+    enum store_verdict verdict; /* Out. */
+    char detail[96];            /* Out, unless whole: "1.2 GiB of 4.0 GiB, still open". */
+};
+
+/* Copies each `local` to its `path`, a fresh name in a folder that exists, and makes no parent.
+ * Reads the source once, and fills in `seal`, with a SHA-256 if `seal.has_sha256` is set. A source
+ * that changes meanwhile is STATUS_INCOMPLETE. A transfer that broke off, and is worth another try
+ * under another name, gets STORE_PENDING. The rest get STORE_WHOLE, which proves nothing yet. */
+enum status store_upload(struct store *store, struct store_file *files, size_t count,
+                         struct error *error);
+
+/* Fills in `seal` from `local` as store_upload() does, for bytes that someone else will copy. */
+enum status store_seal_local(struct store *store, struct store_file *files, size_t count,
+                             struct error *error);
+
+/* Takes one look at whether each `path` is as sealed, closed, replicated and synced. Uses the
+ * store's checksum where `native`, or else `local` if not NULL, lets it be matched, and reads the
+ * file back where not. */
+enum status store_prove(struct store *store, struct store_file *files, size_t count,
+                        struct error *error);
+
+/* Copies each `path` over its `local`, or only reads it if that is NULL, and fills in `seal` from
+ * the bytes that came, with a SHA-256 if `seal.has_sha256` is set. STORE_WHOLE says only that the
+ * file was closed and was read to its end: the caller compares seals. */
+enum status store_download(struct store *store, struct store_file *files, size_t count,
+                           struct error *error);
+
+/* Changing names. Each change is durable when its call returns. */
+
+/* Makes each folder and its missing parents. One that exists is no error. */
+enum status store_make_folders(struct store *store, const char *const *folders, size_t count,
+                               struct error *error);
+
+/* Makes each staging folder, its missing parents, and "trash" inside it. Both take the group, mode
+ * and ACL of the staging folder's parent, so that whoever may write there can fence them. */
+enum status store_make_staging(struct store *store, const char *const *folders, size_t count,
+                               struct error *error);
+
+enum store_move_outcome {
+    STORE_MOVED,
+    STORE_MOVE_MISSING,  /* The source, or the target's folder, is not there. A rename that was
+                          * sent twice ends so after it succeeded: look before you conclude. */
+    STORE_MOVE_OCCUPIED, /* The target exists, and this store's rename cannot replace it. */
+};
+
+struct store_move {
+    const char *from;
+    const char *to;
+    enum store_move_outcome outcome; /* Out. */
+};
+
+/* Renames files, each in one atomic step that replaces the target where the store can. Never makes
+ * a parent, and never deletes the target as a step of its own. */
+enum status store_rename(struct store *store, struct store_move *moves, size_t count,
+                         struct error *error);
+
+/* Deletes each file, or folder with all in it, and sees that it is gone. Missing is no error. */
+enum status store_delete(struct store *store, const char *const *paths, size_t count,
+                         struct error *error);
+
+/* Removes those of the folders that are empty, by an operation that refuses the others. Unlike
+ * other batches this goes in order, so list a folder after those inside it. */
+enum status store_prune(struct store *store, const char *const *folders, size_t count,
+                        struct error *error);
+
+#endif

@@ -1,0 +1,76 @@
+#include "client-lib/store/wait.h"
+
+#include "proto/clock.h"
+#include "proto/text.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <sys/param.h>
+
+enum {
+    FIRST_PAUSE_MS = 10,
+    LONGEST_PAUSE_MS = 500,
+    FIRST_NOTICE_MS = 200,
+    LONGEST_SILENCE_MS = 30 * 1000,
+};
+
+enum status patience_check(const struct patience *patience, struct error *error)
+{
+    if (patience->interrupted && patience->interrupted(patience->context))
+        return error_set(error, STATUS_INTERRUPTED, "interrupted");
+    return STATUS_OK;
+}
+
+void patience_notice(const struct patience *patience, const char *format, ...)
+{
+    if (!patience->notice)
+        return;
+    char text[ERROR_MESSAGE_BYTES + 64];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    patience->notice(patience->context, text);
+}
+
+struct backoff backoff_start(const struct patience *patience, int64_t limit_ms)
+{
+    int64_t now_ms = clock_now_ms();
+    return (struct backoff){
+        .patience = patience,
+        .started_ms = now_ms,
+        .deadline_ms = now_ms + limit_ms,
+        .pause_ms = FIRST_PAUSE_MS,
+        .notice_ms = now_ms + FIRST_NOTICE_MS,
+    };
+}
+
+bool backoff_pause(struct backoff *backoff, struct error *error)
+{
+    int64_t now_ms = clock_now_ms();
+    int64_t waited_ms = now_ms - backoff->started_ms;
+    if (now_ms >= backoff->deadline_ms) {
+        if (backoff->deadline_ms > backoff->started_ms)
+            error_format(error, error->status, "%s (waited %s)", error->message,
+                         text_of_duration(waited_ms).text);
+        return false;
+    }
+    if (now_ms >= backoff->notice_ms) {
+        patience_notice(backoff->patience, "waiting: %s", error->message);
+        backoff->notice_ms = now_ms + MIN(MAX(2 * waited_ms, 2000), LONGEST_SILENCE_MS);
+    }
+
+    /* Jitter keeps ranks that failed together from retrying together. */
+    uint16_t chance;
+    random_fill(&chance, sizeof chance);
+    int64_t pause_ms = backoff->pause_ms / 2 + chance % (backoff->pause_ms / 2 + 1);
+    int64_t until_ms = MIN(now_ms + pause_ms, backoff->deadline_ms);
+    backoff->pause_ms = MIN(backoff->pause_ms * 2, LONGEST_PAUSE_MS);
+
+    for (; now_ms < until_ms; now_ms = clock_now_ms()) {
+        if (patience_check(backoff->patience, error))
+            return false;
+        clock_sleep_ms(MIN(until_ms - now_ms, INTERRUPT_POLL_MS));
+    }
+    return true;
+}

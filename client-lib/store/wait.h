@@ -1,0 +1,49 @@
+/* How long a caller will wait, how it hears whom it is waiting for, and how it gives up.
+ *
+ * Everything in the library that can block takes a `struct patience` and looks at it at least
+ * every INTERRUPT_POLL_MS. Its callbacks are the user's, so they run only on the thread that made
+ * the public call. A worker thread gets a patience of its own, whose callbacks relay. */
+#ifndef STORE_WAIT_H
+#define STORE_WAIT_H
+
+#include "proto/error.h"
+
+#include <stdint.h>
+
+enum { INTERRUPT_POLL_MS = 25 };
+
+struct patience {
+    int64_t wait_ms;       /* For each wait on the server, a lease or ranks. 0 tries once. */
+    int64_t store_wait_ms; /* For each wait on a store to answer, or to show the right bytes. */
+    void *context;         /* Passed to the callbacks, each of which may be NULL. */
+    bool (*interrupted)(void *context);
+    void (*notice)(void *context, const char *text);
+};
+
+/* Fails with STATUS_INTERRUPTED if the caller has given up. */
+enum status patience_check(const struct patience *patience, struct error *error);
+
+PRINTF_LIKE(2) void patience_notice(const struct patience *patience, const char *format, ...);
+
+/* Paces the attempts at one thing:
+ *
+ *     struct backoff backoff = backoff_start(patience, patience->store_wait_ms);
+ *     while ((status = attempt(error)) == STATUS_INCOMPLETE && backoff_pause(&backoff, error))
+ *         continue;
+ *     return status ? error->status : STATUS_OK; */
+struct backoff {
+    const struct patience *patience;
+    int64_t started_ms;
+    int64_t deadline_ms;
+    int64_t pause_ms;  /* The next pause, before jitter. */
+    int64_t notice_ms; /* When to tell the caller next. */
+};
+
+struct backoff backoff_start(const struct patience *patience, int64_t limit_ms);
+
+/* Sleeps before another attempt, now and then passing on `error`, the last failure, as a notice.
+ * Returns false past the deadline, with the time waited added to `error`, or when interrupted,
+ * with `error` replaced. */
+bool backoff_pause(struct backoff *backoff, struct error *error);
+
+#endif

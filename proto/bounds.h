@@ -1,0 +1,26 @@
+/* The limits and defaults that both ends hold each other to. */
+#ifndef PROTO_BOUNDS_H
+#define PROTO_BOUNDS_H
+
+enum {
+    PROTOCOL_VERSION = 1,
+
+    MAX_FRAME_BYTES = 4 * 1024 * 1024,
+    MAX_HELLO_BYTES = 16 * 1024, /* The first frame, which a stranger may send. */
+    PAGE_BYTES = 1024 * 1024,    /* A list is cut into pages of about this size. */
+
+    MAX_PATH_BYTES = 8000,
+    MAX_PATH_COMPONENTS = 1000,
+    MAX_NAME_BYTES = 255, /* A job, a barrier, a host, a user. */
+    MAX_LEASE_PATHS = 1024,
+    MAX_RANKS = 65536,
+    MAX_VERSION_FILES = 1000000,
+    MAX_SLOTS = 4096, /* Unanswered requests of one session. */
+
+    MIN_TTL_MS = 200,
+    DEFAULT_TTL_MS = 30 * 1000,
+    DEFAULT_WAIT_MS = 10 * 60 * 1000,
+    DEFAULT_STORE_WAIT_MS = 2 * 60 * 1000,
+};
+
+#endif

@@ -1,0 +1,27 @@
+/* Durations, sizes and other people's text, as they are read and shown. */
+#ifndef PROTO_TEXT_H
+#define PROTO_TEXT_H
+
+#include "proto/buffer.h"
+
+/* A short string returned by value, for use as an argument: text_of_size(n).text */
+struct phrase {
+    char text[32];
+};
+
+struct phrase text_of_duration(int64_t duration_ms); /* "250ms", "1.5s", "5m", "2h3m" */
+struct phrase text_of_size(uint64_t size_bytes);     /* "17 bytes", "1.2 GiB" */
+
+/* Reads "500ms", "1.5s", "5m", "2h", "1d" or bare seconds, up to ten years. */
+bool text_to_duration(const char *text, int64_t *duration_ms);
+
+/* Reads a decimal number with no sign, space or other ornament. */
+bool text_to_number(const char *text, uint64_t *number);
+
+bool text_is_utf8(const char *text);
+
+/* Appends `text` with its control characters and invalid bytes written as \xNN, so that it can
+ * neither forge a line of a log nor drive a terminal. */
+void text_append_printable(struct buffer *buffer, const char *text);
+
+#endif

@@ -1,0 +1,77 @@
+# The unit tests, the end-to-end tests and the linters.
+
+VENV := $(BUILD)/venv
+PYTEST = COPYHOLD_BUILD=$(abspath $(BUILD)) $(VENV)/bin/python -m pytest
+
+# Each tests/unit/test_*.c is a program. The other files there are support that any may use.
+UNIT_SOURCES := $(wildcard tests/unit/test_*.c)
+UNIT_SUPPORT := $(filter-out $(UNIT_SOURCES),$(wildcard tests/unit/*.c))
+UNIT_TESTS := $(patsubst tests/unit/%.c,$(BUILD)/tests/%,$(UNIT_SOURCES))
+
+# Each tests/e2e/programs/*.c is a program that an end-to-end test runs.
+E2E_PROGRAMS := $(patsubst tests/e2e/programs/%.c,$(BUILD)/tests/%,$(wildcard tests/e2e/programs/*.c))
+
+# Everything but the main() functions, under the sanitizers.
+TESTED := $(BUILD)/asan/libtested.a
+
+.PHONY: test test-unit test-e2e test-programs lint lint-format lint-tidy lint-python format
+
+test: test-unit test-e2e ## Run the unit tests and the end-to-end tests, on a real HDFS
+
+test-unit: ## Run the unit tests, under ASan and UBSan
+	$Q$(INSTALL_DEPS) build test
+	$Q$(MAKE) -j$(JOBS) $(UNIT_TESTS)
+	$Qset -e; for test in $(UNIT_TESTS); do $$test; done
+
+test-e2e: test-programs ## Run the end-to-end tests; ARGS='-k word' picks some
+	$Q$(PYTEST) tests/e2e -q $(ARGS)
+
+test-programs: all
+	$Q$(INSTALL_DEPS) test
+	$Q$(MAKE) -j$(JOBS) $(E2E_PROGRAMS) $(VENV)/ready
+
+$(TESTED): $(call sanitized,$(PROTO_SOURCES) $(filter-out server/main.c,$(SERVER_SOURCES)) $(CLIENT_SOURCES))
+	$Qrm -f $@ && $(AR) qcs $@ $^
+
+$(BUILD)/asan/libsupport.a: $(call sanitized,$(UNIT_SUPPORT))
+	$Qrm -f $@ && $(AR) qcs $@ $^
+
+$(UNIT_TESTS): $(BUILD)/tests/%: $(BUILD)/asan/tests/unit/%.o $(BUILD)/asan/libsupport.a $(TESTED)
+	@mkdir -p $(@D)
+	$Q$(LINK) $(SANITIZE) $^ $(TEST_LDFLAGS) $(SERVER_LIBS) $(CLIENT_LIBS) -lcmocka -o $@
+
+$(E2E_PROGRAMS): $(BUILD)/tests/%: $(BUILD)/asan/tests/e2e/programs/%.o $(TESTED)
+	@mkdir -p $(@D)
+	$Q$(LINK) $(SANITIZE) $^ $(TEST_LDFLAGS) $(CLIENT_LIBS) -o $@
+
+$(VENV)/ready: deploy/deps/test.pip
+	@echo "Installing with pip into $(VENV):" $$(cat $<)
+	$Q$(SYSTEM_PYTHON) -m venv --system-site-packages $(VENV)
+	$Q$(VENV)/bin/python -m pip install -q -r $<
+	@touch $@
+
+C_FILES := $(shell find proto server client-lib tests -name '*.[ch]')
+TIDIED := $(patsubst %.c,$(BUILD)/tidy/%.ok,$(filter %.c,$(C_FILES)))
+
+lint: ## Run clang-format, clang-tidy and the Python linters
+	$Q$(INSTALL_DEPS) build test lint
+	$Q$(MAKE) -j$(JOBS) -k lint-format lint-python lint-tidy
+
+lint-format:
+	$Qclang-format --dry-run --Werror $(C_FILES)
+
+lint-tidy: $(TIDIED)
+
+$(BUILD)/tidy/%.ok: %.c $(GENERATED) .clang-tidy
+	$Qreport=$$(clang-tidy --quiet $< -- $(LANGUAGE) $(TIDY_FLAGS) 2>&1) || { echo "$$report"; exit 1; }
+	@mkdir -p $(@D) && $(CC) $(LANGUAGE) $(TIDY_FLAGS) -MM -MP -MT $@ $< -MF $(@:.ok=.d) && touch $@
+
+lint-python: $(VENV)/ready
+	$Q$(VENV)/bin/ruff check --quiet .
+	$Q$(VENV)/bin/ruff format --quiet --diff .
+
+format: $(VENV)/ready ## Rewrite the sources in the project's format
+	$Qclang-format -i $(C_FILES)
+	$Q$(VENV)/bin/ruff format --quiet .
+
+-include $(wildcard $(TIDIED:.ok=.d))
