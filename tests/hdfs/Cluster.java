@@ -1,0 +1,168 @@
+/* A real HDFS in one JVM, on loopback, that takes orders on standard input.
+ *
+ * Usage: Cluster NAMENODES DATANODES, with core-site.xml on the class path.
+ *
+ * An order is a line of words separated by tabs. Its answer is a line that starts with "ok" or
+ * "error". The cluster ends with its input, and so with the process that started it. */
+
+import java.io.BufferedReader;
+import java.io.IOException;
+import java.io.InputStreamReader;
+import java.io.PrintStream;
+import java.nio.charset.StandardCharsets;
+import java.util.ArrayList;
+import java.util.Arrays;
+import java.util.EnumSet;
+import java.util.List;
+import org.apache.hadoop.conf.Configuration;
+import org.apache.hadoop.crypto.key.KeyProvider;
+import org.apache.hadoop.fs.Path;
+import org.apache.hadoop.fs.SafeModeAction;
+import org.apache.hadoop.hdfs.DFSTestUtil;
+import org.apache.hadoop.hdfs.DistributedFileSystem;
+import org.apache.hadoop.hdfs.HdfsConfiguration;
+import org.apache.hadoop.hdfs.MiniDFSCluster;
+import org.apache.hadoop.hdfs.MiniDFSNNTopology;
+import org.apache.hadoop.hdfs.client.CreateEncryptionZoneFlag;
+import org.apache.hadoop.hdfs.client.HdfsAdmin;
+import org.apache.hadoop.hdfs.protocol.ExtendedBlock;
+import org.apache.hadoop.hdfs.server.datanode.DataNode;
+import org.apache.hadoop.hdfs.server.datanode.DataNodeTestUtils;
+import org.apache.hadoop.hdfs.server.namenode.NameNode;
+import org.apache.hadoop.hdfs.server.namenode.NameNodeAdapter;
+
+public final class Cluster {
+    private final MiniDFSCluster cluster;
+    private final List<MiniDFSCluster.DataNodeProperties> stopped = new ArrayList<>();
+
+    private Cluster(int nameNodes, int dataNodes) throws IOException {
+        Configuration conf = new HdfsConfiguration();
+        MiniDFSCluster.Builder builder = new MiniDFSCluster.Builder(conf).numDataNodes(dataNodes);
+        if (nameNodes > 1) {
+            MiniDFSNNTopology.NSConf service =
+                new MiniDFSNNTopology.NSConf(conf.get("dfs.nameservices"));
+            for (int i = 0; i < nameNodes; i++)
+                service.addNN(new MiniDFSNNTopology.NNConf("nn" + i));
+            builder.nnTopology(new MiniDFSNNTopology().addNameservice(service));
+        }
+        cluster = builder.storagesPerDatanode(1).build();
+        if (nameNodes > 1)
+            cluster.transitionToActive(0);
+        cluster.waitActive();
+    }
+
+    public static void main(String[] args) {
+        PrintStream answers = System.out;
+        System.setOut(System.err);
+        try {
+            Cluster self = new Cluster(Integer.parseInt(args[0]), Integer.parseInt(args[1]));
+            BufferedReader orders =
+                new BufferedReader(new InputStreamReader(System.in, StandardCharsets.UTF_8));
+            for (String line; (line = orders.readLine()) != null;)
+                answers.println(self.answer(line.split("\t")));
+        } catch (Throwable failure) {
+            failure.printStackTrace();
+        }
+        // Nothing here is worth an orderly shutdown, which takes seconds.
+        Runtime.getRuntime().halt(0);
+    }
+
+    private String answer(String[] words) {
+        try {
+            return "ok\t" + obey(words[0], Arrays.copyOfRange(words, 1, words.length));
+        } catch (Exception failure) {
+            failure.printStackTrace();
+            return "error\t" + failure.toString().replace('\n', ' ');
+        }
+    }
+
+    private String obey(String order, String[] args) throws Exception {
+        switch (order) {
+        case "addresses" -> {
+            return addresses(cluster.getNameNode(Integer.parseInt(args[0])));
+        }
+        case "corrupt" -> corrupt(new Path(args[0]), Integer.parseInt(args[1]));
+        case "encryption-zone" -> makeEncryptionZone(new Path(args[0]));
+        case "lease-limits" -> NameNodeAdapter.setLeasePeriod(active().getNamesystem(),
+            Long.parseLong(args[0]), Long.parseLong(args[1]));
+        case "pause-block-reports" -> cluster.getDataNodes().forEach(DataNodeTestUtils::pauseIBR);
+        case "resume-block-reports" -> resumeBlockReports();
+        case "quota" -> files().setQuota(new Path(args[0]), Long.parseLong(args[1]),
+                                         Long.parseLong(args[2]));
+        case "safe-mode" -> files().setSafeMode(SafeModeAction.valueOf(args[0]));
+        case "stop-datanode" -> stopDataNode();
+        case "start-datanodes" -> startDataNodes();
+        case "stop-namenode" -> cluster.shutdownNameNode(Integer.parseInt(args[0]));
+        case "start-namenode" -> cluster.restartNameNode(Integer.parseInt(args[0]), false);
+        case "active" -> cluster.transitionToActive(Integer.parseInt(args[0]));
+        case "standby" -> cluster.transitionToStandby(Integer.parseInt(args[0]));
+        case "observer" -> cluster.transitionToObserver(Integer.parseInt(args[0]));
+        case "catch-up" -> catchUp(cluster.getNameNode(Integer.parseInt(args[0])));
+        default -> throw new IllegalArgumentException("unknown order: " + order);
+        }
+        return "";
+    }
+
+    private static String addresses(NameNode node) {
+        boolean secure = node.getHttpAddress() == null;
+        int webPort = (secure ? node.getHttpsAddress() : node.getHttpAddress()).getPort();
+        return node.getNameNodeAddress().getPort() + "\t" + webPort;
+    }
+
+    private int activeIndex() {
+        for (int i = 0; i < cluster.getNumNameNodes(); i++)
+            if (cluster.getNameNode(i) != null && cluster.getNameNode(i).isActiveState())
+                return i;
+        throw new IllegalStateException("no NameNode is active");
+    }
+
+    private NameNode active() {
+        return cluster.getNameNode(activeIndex());
+    }
+
+    private DistributedFileSystem files() throws IOException {
+        return cluster.getFileSystem(activeIndex());
+    }
+
+    /** Changes bytes of the first block on the disks of some DataNodes, and tells no one. */
+    private void corrupt(Path file, int replicas) throws IOException {
+        ExtendedBlock block = DFSTestUtil.getFirstBlock(files(), file);
+        for (int i = 0; i < replicas; i++)
+            cluster.corruptReplica(i, block);
+    }
+
+    private void makeEncryptionZone(Path folder) throws Exception {
+        Configuration conf = cluster.getConfiguration(activeIndex());
+        KeyProvider keys = active().getNamesystem().getProvider();
+        if (keys.getMetadata("test") == null) {
+            keys.createKey("test", KeyProvider.options(conf));
+            keys.flush();
+        }
+        new HdfsAdmin(files().getUri(), conf)
+            .createEncryptionZone(folder, "test", EnumSet.of(CreateEncryptionZoneFlag.NO_TRASH));
+    }
+
+    private void resumeBlockReports() throws IOException {
+        cluster.getDataNodes().forEach(DataNodeTestUtils::resumeIBR);
+        cluster.triggerHeartbeats();
+    }
+
+    /** Tells the NameNode too, which would take ten minutes to notice. */
+    private void stopDataNode() throws IOException {
+        DataNode node = cluster.getDataNodes().get(0);
+        stopped.add(cluster.stopDataNode(0));
+        cluster.setDataNodeDead(node.getDatanodeId());
+    }
+
+    private void startDataNodes() throws IOException {
+        while (!stopped.isEmpty())
+            cluster.restartDataNode(stopped.remove(0), true);
+        cluster.waitActive();
+    }
+
+    /** Makes a standby or an observer read what the active NameNode has done. */
+    private void catchUp(NameNode follower) throws Exception {
+        active().getRpcServer().rollEditLog();
+        follower.getNamesystem().getEditLogTailer().doTailEdits();
+    }
+}
