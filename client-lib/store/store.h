@@ -35,8 +35,8 @@ struct store_settings {
     const char *authority;      /* "[user@]host[:port]" as the user wrote it, or "". */
     const char *const *webhdfs; /* For "hdfs": NameNode URLs from the server's configuration. */
     size_t webhdfs_count;
-    unsigned min_replicas; /* Live replicas that a proof asks of each block. 0 means 1. */
-    unsigned parallel;     /* Files moved at once. 0 means the driver's choice. */
+    unsigned min_replicas;           /* Live replicas that a proof asks of each block. 0 means 1. */
+    unsigned parallel;               /* Files moved at once. 0 means the driver's choice. */
     const struct patience *patience; /* Outlives the store. */
     /* Told of each further run of bytes moved, on the calling thread. Negative when a transfer
      * starts over. May be NULL. */
@@ -57,7 +57,12 @@ bool store_is_node_local(struct store *store, const char *path);
 
 /* Looking */
 
-enum store_kind { STORE_MISSING, STORE_FILE, STORE_FOLDER, STORE_OTHER };
+enum store_kind {
+    STORE_MISSING,
+    STORE_FILE,
+    STORE_FOLDER,
+    STORE_OTHER
+};
 
 struct store_entry {
     const char *path;
@@ -96,6 +101,9 @@ struct store_file {
     const char *path;  /* In the store. */
     const char *local; /* A file on this machine: the source, or where a download goes. */
     struct seal seal;
+    /* For a download: the caller has a seal to judge the bytes by, so a driver need not find out
+     * whether the file is closed. */
+    bool is_sealed;
     /* The store's own kind of checksum, which a driver notes while it uploads and uses when it
      * proves. Starts zeroed. */
     struct {

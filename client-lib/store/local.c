@@ -1,0 +1,187 @@
+/* Reading and writing the local files of transfers. */
+#include "client-lib/store/local.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/param.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+static enum status source_changed(const struct source *source, struct error *error)
+{
+    return error_set(error, STATUS_INCOMPLETE,
+                     "%s changed while it was being read; wait until its writer has finished",
+                     source->path);
+}
+
+enum status source_open(struct source *source, const struct store_file *file,
+                        const struct worker *worker, struct error *error)
+{
+    *source = (struct source){.path = file->local, .worker = worker};
+    /* Without O_NONBLOCK, opening a FIFO would wait for ever. */
+    source->fd = open(file->local, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
+    if (source->fd < 0 || fstat(source->fd, &source->opened) != 0)
+        return error_from_errno(error, errno, "cannot read %s", file->local);
+    if (!S_ISREG(source->opened.st_mode))
+        return error_set(error, STATUS_INVALID,
+                         "%s is not a regular file, so nothing says what it should hold; "
+                         "save it to a file first",
+                         file->local);
+    return digest_start(&source->digest, file->seal.has_sha256, error);
+}
+
+static uint64_t unread_bytes(const struct source *source)
+{
+    return (uint64_t)source->opened.st_size - source->digest.size_bytes;
+}
+
+enum status source_read(struct source *source, void *bytes, size_t capacity, size_t *count,
+                        struct error *error)
+{
+    *count = 0;
+    size_t wanted = (size_t)MIN(capacity, unread_bytes(source));
+    if (wanted == 0)
+        return STATUS_OK;
+    if (patience_check(source->worker->patience, error))
+        return STATUS_INTERRUPTED;
+    ssize_t got = TEMP_FAILURE_RETRY(read(source->fd, bytes, wanted));
+    if (got < 0)
+        return error_from_errno(error, errno, "cannot read %s", source->path);
+    if (got == 0)
+        return source_changed(source, error);
+    *count = (size_t)got;
+    digest_add(&source->digest, bytes, *count);
+    worker_moved(source->worker, got);
+    return STATUS_OK;
+}
+
+enum status source_drain(struct source *source, source_consumer *consume, void *context,
+                         struct error *error)
+{
+    size_t capacity = (size_t)MIN(unread_bytes(source) + 1, CHUNK_BYTES);
+    char *chunk = malloc(capacity);
+    enum status status = chunk ? STATUS_OK : error_no_memory(error);
+    while (!status && unread_bytes(source) > 0) {
+        size_t count;
+        status = source_read(source, chunk, capacity, &count, error);
+        if (!status && consume)
+            status = consume(context, chunk, count, error);
+    }
+    free(chunk);
+    return status;
+}
+
+enum status source_finish(struct source *source, struct seal *seal, struct error *error)
+{
+    struct stat now;
+    char beyond;
+    /* The read catches a file whose stated size is not its length, such as one in /proc. */
+    ssize_t extra = TEMP_FAILURE_RETRY(read(source->fd, &beyond, 1));
+    if (extra < 0 || fstat(source->fd, &now) != 0)
+        return error_from_errno(error, errno, "cannot read %s", source->path);
+    if (extra > 0 || now.st_size != source->opened.st_size ||
+        now.st_mtim.tv_sec != source->opened.st_mtim.tv_sec ||
+        now.st_mtim.tv_nsec != source->opened.st_mtim.tv_nsec)
+        return source_changed(source, error);
+    return digest_finish(&source->digest, seal, error);
+}
+
+void source_retract(const struct source *source)
+{
+    worker_moved(source->worker, -(int64_t)source->digest.size_bytes);
+}
+
+void source_close(struct source *source)
+{
+    if (source->fd >= 0)
+        close(source->fd);
+    source->fd = -1;
+    digest_free(&source->digest);
+}
+
+enum status source_scan(struct store_file *file, const struct worker *worker,
+                        source_consumer *consume, void *context, struct error *error)
+{
+    struct worker quiet = worker_quiet(worker);
+    struct source source;
+    enum status status = source_open(&source, file, &quiet, error);
+    if (!status)
+        status = source_drain(&source, consume, context, error);
+    if (!status)
+        status = source_finish(&source, &file->seal, error);
+    source_close(&source);
+    return status;
+}
+
+int local_write(int fd, uint64_t offset_bytes, const void *bytes, size_t count)
+{
+    /* A write past `ulimit -f` would raise SIGXFSZ, which ends the process. */
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && offset_bytes + count > limit.rlim_cur)
+        return EFBIG;
+    for (size_t done = 0; done < count;) {
+        ssize_t written = TEMP_FAILURE_RETRY(write(fd, (const char *)bytes + done, count - done));
+        if (written <= 0)
+            return written < 0 ? errno : ENOSPC;
+        done += (size_t)written;
+    }
+    return 0;
+}
+
+enum status local_write_failed(struct error *error, int number, const char *path)
+{
+    enum status status = error_from_errno(error, number, "cannot write %s", path);
+    const char *way_out = number == ENOSPC   ? "free some space there, and try again"
+                          : number == EDQUOT ? "free some space there, or ask for a larger quota"
+                          : number == EFBIG  ? "see `ulimit -f`, and the filesystem's own limit"
+                                             : NULL;
+    return way_out ? error_set(error, status, "%s; %s", error->message, way_out) : status;
+}
+
+enum status sink_open(struct sink *sink, const struct store_file *file, bool executable,
+                      const struct worker *worker, struct error *error)
+{
+    *sink = (struct sink){.path = file->local, .worker = worker, .fd = -1};
+    if (sink->path) {
+        sink->fd = open(sink->path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC | O_NOCTTY,
+                        executable ? 0777 : 0666);
+        if (sink->fd < 0)
+            return local_write_failed(error, errno, sink->path);
+    }
+    return digest_start(&sink->digest, file->seal.has_sha256, error);
+}
+
+enum status sink_write(struct sink *sink, const void *bytes, size_t count, struct error *error)
+{
+    if (patience_check(sink->worker->patience, error))
+        return STATUS_INTERRUPTED;
+    int number = sink->path ? local_write(sink->fd, sink->digest.size_bytes, bytes, count) : 0;
+    if (number)
+        return local_write_failed(error, number, sink->path);
+    digest_add(&sink->digest, bytes, count);
+    worker_moved(sink->worker, (int64_t)count);
+    return STATUS_OK;
+}
+
+enum status sink_finish(struct sink *sink, struct seal *seal, struct error *error)
+{
+    int fd = sink->fd;
+    sink->fd = -1;
+    if (fd >= 0 && close(fd) != 0)
+        return local_write_failed(error, errno, sink->path);
+    return digest_finish(&sink->digest, seal, error);
+}
+
+void sink_retract(const struct sink *sink)
+{
+    worker_moved(sink->worker, -(int64_t)sink->digest.size_bytes);
+}
+
+void sink_close(struct sink *sink)
+{
+    if (sink->fd >= 0)
+        close(sink->fd);
+    sink->fd = -1;
+    digest_free(&sink->digest);
+}

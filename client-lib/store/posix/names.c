@@ -1,0 +1,134 @@
+/* Renaming and deleting on a mounted filesystem. */
+#include "client-lib/store/posix/posix.h"
+
+#include "client-lib/store/local.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+static enum status rename_one(struct store_move *move, struct error *error)
+{
+    struct stat found;
+    if (lstat(move->from, &found) == 0 && S_ISDIR(found.st_mode))
+        return driver_folder_in_the_way(move->from, error);
+
+    int number = rename(move->from, move->to) == 0 ? 0 : errno;
+    if (posix_is_missing(number)) {
+        posix_refresh(move->from);
+        posix_refresh(move->to);
+        number = rename(move->from, move->to) == 0 ? 0 : errno;
+    }
+    move->outcome = number ? STORE_MOVE_MISSING : STORE_MOVED;
+    if (!number || posix_is_missing(number))
+        return STATUS_OK;
+    if (number == EISDIR)
+        return driver_folder_in_the_way(move->to, error);
+    if (number == ENOSPC || number == EDQUOT)
+        return local_write_failed(error, number, move->to);
+    return error_from_errno(error, number, "cannot rename %s to %s", move->from, move->to);
+}
+
+/* In order: the kernel lets one rename at a time cross folders, so threads would gain nothing. */
+enum status posix_rename(struct store *store, struct store_move *moves, size_t count,
+                         struct error *error)
+{
+    struct changed_folders changed = {0};
+    enum status status = STATUS_OK;
+    for (size_t i = 0; i < count && !status; i++) {
+        status = patience_check(store->settings.patience, error);
+        if (!status)
+            status = rename_one(&moves[i], error);
+        /* Whatever the outcome: a rename that was sent twice has happened. */
+        posix_note_parent(&changed, moves[i].from, strlen(moves[i].from));
+        posix_note_parent(&changed, moves[i].to, strlen(moves[i].to));
+    }
+    return posix_sync_folders(store, &changed, status, error);
+}
+
+static int remove_tree(int parent, const char *name, const struct patience *patience);
+
+/* Takes over `fd`. Like the next function, returns 0 or an errno, which is EINTR if interrupted. */
+static int remove_contents(int fd, const struct patience *patience)
+{
+    DIR *stream = fdopendir(fd);
+    if (!stream) {
+        int number = errno;
+        close(fd);
+        return number;
+    }
+    int number = 0;
+    for (const struct dirent *next; !number && (next = readdir(stream));)
+        if (strcmp(next->d_name, ".") != 0 && strcmp(next->d_name, "..") != 0)
+            number = remove_tree(fd, next->d_name, patience);
+    closedir(stream);
+    return number;
+}
+
+/* Works through descriptors, so that a folder swapped for a symbolic link cannot lead it astray. */
+static int remove_tree(int parent, const char *name, const struct patience *patience)
+{
+    if (patience->interrupted && patience->interrupted(patience->context))
+        return EINTR;
+    if (unlinkat(parent, name, 0) == 0 || posix_is_missing(errno))
+        return 0;
+    int refusal = errno;
+    if (unlinkat(parent, name, AT_REMOVEDIR) == 0 || errno == ENOENT || errno == ESTALE)
+        return 0;
+    if (errno != ENOTEMPTY && errno != EEXIST)
+        return errno == ENOTDIR ? refusal : errno;
+
+    int fd = openat(parent, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    int number = fd < 0 ? errno : remove_contents(fd, patience);
+    if (!number && unlinkat(parent, name, AT_REMOVEDIR) != 0)
+        number = errno;
+    return posix_is_missing(number) ? 0 : number;
+}
+
+static int remove_and_look(const char *path, const struct patience *patience)
+{
+    posix_refresh(path);
+    int number = remove_tree(AT_FDCWD, path, patience);
+    if (number)
+        return number;
+    struct stat found;
+    posix_refresh(path);
+    if (lstat(path, &found) == 0)
+        return EEXIST;
+    return posix_is_missing(errno) ? 0 : errno;
+}
+
+static enum status delete_one(void *context, size_t item, const struct worker *worker,
+                              struct error *error)
+{
+    const char *path = ((const char *const *)context)[item];
+    struct backoff backoff = backoff_start(worker->patience, worker->patience->store_wait_ms);
+    for (int attempt = 0;; attempt++) {
+        int number = remove_and_look(path, worker->patience);
+        if (number == 0)
+            return STATUS_OK;
+        if (number == EINTR)
+            return error_set(error, STATUS_INTERRUPTED, "interrupted");
+        if (number != ENOTEMPTY && number != EEXIST && number != EBUSY)
+            return error_from_errno(error, number, "cannot delete %s", path);
+        /* A late writer has added a name, or NFS keeps a deleted file that is open as .nfsXXXX. */
+        error_format(error, STATUS_IO,
+                     "cannot delete %s: a program is adding files to it, or has one of them open",
+                     path);
+        if (attempt > 0 && !backoff_pause(&backoff, error))
+            return error->status;
+    }
+}
+
+enum status posix_delete(struct store *store, const char *const *paths, size_t count,
+                         struct error *error)
+{
+    struct changed_folders changed = {0};
+    enum status status =
+        parallel_run(&store->settings, POSIX_WORKERS, count, delete_one, (void *)paths, error);
+    for (size_t i = 0; i < count; i++)
+        posix_note_parent(&changed, paths[i], strlen(paths[i]));
+    return posix_sync_folders(store, &changed, status, error);
+}

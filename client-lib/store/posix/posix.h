@@ -1,0 +1,69 @@
+/* What the files of the driver for mounted filesystems share.
+ *
+ * It is written for NFS and Lustre, where an error may first appear at fsync() or close(), a name
+ * may be cached as missing or as an older file, and a request may be carried out twice. */
+#ifndef STORE_POSIX_POSIX_H
+#define STORE_POSIX_POSIX_H
+
+#include "client-lib/store/driver.h"
+#include "proto/buffer.h"
+
+#include <errno.h>
+
+/* A worker mostly waits for a disk or a server, so there are more of them than of cores. */
+enum {
+    POSIX_WORKERS = 8
+};
+
+/* Whether an errno says that there is nothing by that name. */
+static inline bool posix_is_missing(int number)
+{
+    return number == ENOENT || number == ENOTDIR || number == ESTALE;
+}
+
+/* mount.c */
+
+/* Makes the next lookup of `path` ask the server, if the folders above it have changed. */
+void posix_refresh(const char *path);
+
+/* Whether some process is known to have the file open for writing. `fd` is read-only. */
+bool posix_has_writer(int fd);
+
+bool posix_is_node_local(struct store *store, const char *path);
+
+/* sync.c */
+
+/* The folders whose entries a batch changed, so that each is synced once. Starts zeroed. */
+struct changed_folders {
+    struct buffer spans; /* Each points into a path, which must last until the sync. */
+};
+
+/* Notes the parent of the path that is the first `length` bytes. */
+void posix_note_parent(struct changed_folders *changed, const char *path, size_t length);
+
+/* Syncs them if `status`, the batch's result so far, is STATUS_OK. Frees them in any case. */
+enum status posix_sync_folders(struct store *store, struct changed_folders *changed,
+                               enum status status, struct error *error);
+
+/* Returns 0 or an errno. A filesystem that cannot sync has nothing more to give, and passes. */
+int posix_sync(int fd);
+
+/* look.c */
+enum status posix_stat(struct store *store, struct store_entry *entries, size_t count,
+                       struct error *error);
+enum status posix_list(struct store *store, const char *folder, bool recursive,
+                       store_visitor *visit, void *context, struct error *error);
+store_paths_operation posix_check_writable;
+
+/* transfer.c */
+store_files_operation posix_upload, posix_prove, posix_download;
+
+/* folders.c */
+store_paths_operation posix_make_folders, posix_make_staging, posix_prune;
+
+/* names.c */
+enum status posix_rename(struct store *store, struct store_move *moves, size_t count,
+                         struct error *error);
+store_paths_operation posix_delete;
+
+#endif

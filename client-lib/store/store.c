@@ -1,0 +1,135 @@
+/* Picks the driver for a scheme, and passes each call on. No driver sees an empty batch. */
+#include "client-lib/store/driver.h"
+#include "client-lib/store/local.h"
+
+#include <string.h>
+
+enum {
+    SEALING_WORKERS = 4
+};
+
+static const struct {
+    const char *scheme;
+    store_opener *open;
+} drivers[] = {
+    {"file", posix_store_open},
+};
+
+enum status store_open(const struct store_settings *settings, struct store **store,
+                       struct error *error)
+{
+    *store = NULL;
+    for (size_t i = 0; i < sizeof drivers / sizeof *drivers; i++) {
+        if (strcmp(settings->scheme, drivers[i].scheme) != 0)
+            continue;
+        enum status status = drivers[i].open(settings, store, error);
+        if (status)
+            return status;
+        struct store_settings *kept = &(*store)->settings;
+        *kept = *settings;
+        kept->scheme = drivers[i].scheme;
+        kept->authority = NULL;
+        kept->webhdfs = NULL;
+        kept->webhdfs_count = 0;
+        return STATUS_OK;
+    }
+    return error_set(error, STATUS_INVALID,
+                     "there is no store for %s:// URLs; use a mounted path, or hdfs://, "
+                     "webhdfs://, swebhdfs:// or sftp://",
+                     settings->scheme);
+}
+
+void store_close(struct store *store)
+{
+    if (store)
+        store->driver->close(store);
+}
+
+enum status store_check_path(struct store *store, const char *path, struct error *error)
+{
+    return store->driver->check_path(store, path, error);
+}
+
+bool store_is_node_local(struct store *store, const char *path)
+{
+    return store->driver->is_node_local && store->driver->is_node_local(store, path);
+}
+
+enum status store_list(struct store *store, const char *folder, bool recursive,
+                       store_visitor *visit, void *context, struct error *error)
+{
+    return store->driver->list(store, folder, recursive, visit, context, error);
+}
+
+static enum status seal_one(void *context, size_t item, const struct worker *worker,
+                            struct error *error)
+{
+    struct store_file *files = context;
+    return source_scan(&files[item], worker, NULL, NULL, error);
+}
+
+enum status store_seal_local(struct store *store, struct store_file *files, size_t count,
+                             struct error *error)
+{
+    return parallel_run(&store->settings, SEALING_WORKERS, count, seal_one, files, error);
+}
+
+enum status store_stat(struct store *store, struct store_entry *entries, size_t count,
+                       struct error *error)
+{
+    return count ? store->driver->stat(store, entries, count, error) : STATUS_OK;
+}
+
+enum status store_check_writable(struct store *store, const char *const *folders, size_t count,
+                                 struct error *error)
+{
+    return count ? store->driver->check_writable(store, folders, count, error) : STATUS_OK;
+}
+
+enum status store_upload(struct store *store, struct store_file *files, size_t count,
+                         struct error *error)
+{
+    return count ? store->driver->upload(store, files, count, error) : STATUS_OK;
+}
+
+enum status store_prove(struct store *store, struct store_file *files, size_t count,
+                        struct error *error)
+{
+    return count ? store->driver->prove(store, files, count, error) : STATUS_OK;
+}
+
+enum status store_download(struct store *store, struct store_file *files, size_t count,
+                           struct error *error)
+{
+    return count ? store->driver->download(store, files, count, error) : STATUS_OK;
+}
+
+enum status store_make_folders(struct store *store, const char *const *folders, size_t count,
+                               struct error *error)
+{
+    return count ? store->driver->make_folders(store, folders, count, error) : STATUS_OK;
+}
+
+enum status store_make_staging(struct store *store, const char *const *folders, size_t count,
+                               struct error *error)
+{
+    return count ? store->driver->make_staging(store, folders, count, error) : STATUS_OK;
+}
+
+enum status store_rename(struct store *store, struct store_move *moves, size_t count,
+                         struct error *error)
+{
+    return count ? store->driver->rename(store, moves, count, error) : STATUS_OK;
+}
+
+enum status store_delete(struct store *store, const char *const *paths, size_t count,
+                         struct error *error)
+{
+    return count ? store->driver->delete_paths(store, paths, count, error) : STATUS_OK;
+}
+
+enum status store_prune(struct store *store, const char *const *folders, size_t count,
+                        struct error *error)
+{
+    return count ? store->driver->prune(store, folders, count, error) : STATUS_OK;
+}
