@@ -46,7 +46,7 @@ struct error {
 /* Fills in `error` and evaluates to `status`. The arguments may include the error's own message.
  * A message that is too long loses its middle, since the cause usually follows a long path.
  * These are macros so that the static analyser sees which status a failing path returns. */
-#define error_set(error, status, ...) (error_format(error, status, __VA_ARGS__), (enum status)(status))
+#define error_set(error, code, ...) (error_format(error, code, __VA_ARGS__), (enum status)(code))
 
 #define error_no_memory(error) error_set(error, STATUS_NO_MEMORY, "out of memory")
 
