@@ -1,0 +1,453 @@
+/* libcopyhold: leases, guarded files, versions and jobs for programs that share storage.
+ *
+ *     copyhold_session *session;
+ *     if (copyhold_connect(NULL, &session) ||
+ *         copyhold_put(session, "model.bin", "hdfs:///run/model.bin", NULL))
+ *         fprintf(stderr, "%s\n", copyhold_last_error());
+ *
+ * Options. A struct that starts with `size` may grow at its end in a later release. Start from its
+ * _INIT macro, or pass NULL for the defaults. The library keeps no pointer into one after the call,
+ * except where this header says so. A struct that the library passes to a callback may grow too.
+ *
+ * Paths are local paths, or URLs with the scheme file, hdfs, webhdfs, swebhdfs or sftp. A URL is
+ * taken literally, with no percent-decoding.
+ *
+ * Threads. Any thread may use a session, and several at once. End every other handle before its
+ * session. Callbacks run on the thread that made the call. After fork(), the child may open new
+ * sessions; the old handles fail there with COPYHOLD_INVALID, and ending them only frees memory.
+ *
+ * The library never prints, exits or installs a signal handler. */
+#ifndef COPYHOLD_H
+#define COPYHOLD_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#pragma GCC visibility push(default)
+
+/* Results. Each is also the exit code of the `copyhold` command. */
+typedef enum copyhold_status {
+    COPYHOLD_OK = 0,
+    COPYHOLD_INVALID = 64,     /* A bad argument, or over a limit. */
+    COPYHOLD_INCOMPLETE = 65,  /* Incomplete, corrupt or dirty data; a failed proof. */
+    COPYHOLD_ABSENT = 66,      /* No such file; no current version. */
+    COPYHOLD_UNREACHABLE = 69, /* The server or a store did not answer in time. */
+    COPYHOLD_NO_MEMORY = 71,
+    COPYHOLD_CONFLICT = 73, /* A lost switch, another's draft, a duplicate rank, a deadlock. */
+    COPYHOLD_IO = 74,
+    COPYHOLD_TIMEOUT = 75, /* Waiting for a lease or for ranks. */
+    COPYHOLD_LOST = 76,    /* A lease, session or job member has ended. */
+    COPYHOLD_DENIED = 77,
+    COPYHOLD_CONFIG = 78,
+    COPYHOLD_INTERRUPTED = 130
+} copyhold_status;
+
+typedef struct copyhold_session copyhold_session;
+typedef struct copyhold_lease copyhold_lease; /* A lease or a pin. */
+typedef struct copyhold_job copyhold_job;
+typedef struct copyhold_draft copyhold_draft;
+
+const char *copyhold_version(void);
+const char *copyhold_status_name(copyhold_status status);
+
+/* Why this thread's last failed call failed. It stays until another fails, so cleaning up first is
+ * safe. It may quote any bytes of a name: see copyhold_printable(). */
+const char *copyhold_last_error(void);
+
+/* For a callback to say why it fails: `return copyhold_fail(COPYHOLD_IO, "rsync exited 12");` */
+copyhold_status copyhold_fail(copyhold_status status, const char *message);
+
+/* Frees what a function here returned "to be freed". */
+void copyhold_free(void *memory);
+
+/* A copy of `text`, to be freed, with control characters and invalid bytes written as \xNN. */
+char *copyhold_printable(const char *text);
+
+/* Reads "500ms", "30s", "5m", "2h" or bare seconds. */
+copyhold_status copyhold_parse_duration(const char *text, int64_t *duration_ms);
+
+/* ---- Waiting ---- */
+
+#define COPYHOLD_DEFAULT (-1)
+
+typedef struct copyhold_progress {
+    size_t size;
+    const char *path; /* What is being put, fetched or verified. */
+    uint64_t done_bytes;
+    uint64_t total_bytes;
+    uint64_t total_files;
+} copyhold_progress;
+
+/* How a call waits. Where a call is given none, it uses its session's. */
+typedef struct copyhold_wait {
+    size_t size;
+    /* The deadline for each wait; 0 tries once. COPYHOLD_DEFAULT is the session's, or else 10
+     * minutes, and 2 for a store to show the right bytes. */
+    int64_t timeout_ms;
+    void *context; /* Passed to the callbacks, each of which may be NULL. */
+    /* Asked many times a second. True ends the call with COPYHOLD_INTERRUPTED. */
+    bool (*interrupted)(void *context);
+    /* Told, now and then, whom or what the call is waiting for, and of anything to warn about. */
+    void (*notice)(void *context, const char *text);
+    void (*progress)(void *context, const copyhold_progress *progress);
+} copyhold_wait;
+
+/* ---- Sessions ---- */
+
+typedef struct copyhold_session_options {
+    size_t size;
+    /* NULL: $COPYHOLD_CONNECT, ~/.config/copyhold/connect, then /etc/copyhold/connect. */
+    const char *connect_file;
+    int64_t ttl_ms;            /* How long leases outlive this process. 0: 30 s. */
+    const char *program;       /* What others are told that this is. NULL: the program's name. */
+    const copyhold_wait *wait; /* Copied. Its context must outlive the session. */
+} copyhold_session_options;
+
+/* Opens a session, which a thread then renews, and reconnects, until copyhold_close(). */
+copyhold_status copyhold_connect(const copyhold_session_options *options,
+                                 copyhold_session **session);
+
+/* Ends the session and frees it, whatever the result. Waits up to a TTL for a server that is away.
+ * NULL is allowed, here and in every function that ends a handle. */
+copyhold_status copyhold_close(copyhold_session *session);
+
+typedef enum copyhold_state {
+    COPYHOLD_VALID = 0,
+    COPYHOLD_IN_DOUBT = 1, /* The server has not been heard from. Do nothing until it is. */
+    COPYHOLD_ENDED = 2
+} copyhold_state;
+
+copyhold_state copyhold_session_state(copyhold_session *session);
+
+/* For supervisors: returns once the session has been renewed, or it, a lease or a job of it has
+ * ended, since *seen, or after `timeout_ms`. Updates *seen, which starts at 0. */
+void copyhold_await_news(copyhold_session *session, uint64_t *seen, int64_t timeout_ms);
+
+/* The one name by which the server knows `path`, to be freed. */
+copyhold_status copyhold_resolve(copyhold_session *session, const char *path, char **canonical);
+
+/* ---- Leases ---- */
+
+typedef struct copyhold_lease_request {
+    size_t size;
+    const char *const *paths; /* Each covers all beneath it. */
+    size_t path_count;
+    bool shared;
+    int64_t hold_limit_ms; /* If not 0, the lease ends this long after its grant. */
+    const copyhold_wait *wait;
+} copyhold_lease_request;
+
+/* Waits until every path in `request` is granted, or its deadline passes. Finishes first any write
+ * beneath them whose writer died after its commit.
+ *
+ * On COPYHOLD_OK the caller owns *lease and ends it with copyhold_release(). On any other result
+ * nothing is held or queued. Leases of one session conflict like any others. */
+copyhold_status copyhold_acquire(copyhold_session *session, const copyhold_lease_request *request,
+                                 copyhold_lease **lease);
+
+/* Frees the lease, without waiting for the server. COPYHOLD_LOST if it had already ended. */
+copyhold_status copyhold_release(copyhold_lease *lease);
+
+/* The fencing token: higher than that of every earlier lease that conflicts with this one. */
+uint64_t copyhold_lease_token(const copyhold_lease *lease);
+
+/* Whether the lease may be used now. Does no I/O. If `valid_until_ms` is not NULL it gets the time
+ * on CLOCK_BOOTTIME, in milliseconds, up to which no conflicting lease can be granted. */
+copyhold_state copyhold_lease_state(const copyhold_lease *lease, int64_t *valid_until_ms);
+
+/* Waits while the lease is in doubt. COPYHOLD_OK if it is valid, COPYHOLD_LOST if it has ended. */
+copyhold_status copyhold_lease_check(const copyhold_lease *lease, const copyhold_wait *wait);
+
+/* A detached lease belongs to no process. It lasts `ttl_ms` (0: 30 s) from its grant or its last
+ * renewal. Any session of the same user may renew or release it. Renewing with 0 keeps its TTL. */
+copyhold_status copyhold_acquire_detached(copyhold_session *session,
+                                          const copyhold_lease_request *request, int64_t ttl_ms,
+                                          uint64_t *token);
+copyhold_status copyhold_renew_detached(copyhold_session *session, uint64_t token, int64_t ttl_ms,
+                                        const copyhold_wait *wait);
+copyhold_status copyhold_release_detached(copyhold_session *session, uint64_t token,
+                                          const copyhold_wait *wait);
+
+/* Ends a lease. Its paths pass on when its holder has released it or must have stopped using it,
+ * and at once if it is detached. */
+copyhold_status copyhold_revoke(copyhold_session *session, uint64_t token,
+                                const copyhold_wait *wait);
+
+/* ---- Guarded files ---- */
+
+/* Copies bytes in place of the library, which then proves that they arrived. */
+typedef struct copyhold_copier {
+    size_t size;
+    void *context;
+    /* Copies one local file to a staging name, spelt with the scheme and host that the caller
+     * wrote. The copy may go on after this returns, while `lease` is valid. */
+    copyhold_status (*copy)(void *context, const copyhold_lease *lease, const char *source,
+                            const char *destination);
+    /* Called once before the lease is released, if `copy` was: end any copy that still runs.
+     * May be NULL. */
+    void (*stop)(void *context);
+} copyhold_copier;
+
+typedef enum copyhold_file_state {
+    COPYHOLD_FILE_SEALED = 0,     /* Written through Copyhold; from verify, also found whole. */
+    COPYHOLD_FILE_UNVERIFIED = 1, /* Copyhold has no seal for it. */
+    COPYHOLD_FILE_UNFINISHED = 2, /* Committed, and readable, but not yet under its final name. */
+    COPYHOLD_FILE_DIRTY = 3,      /* An in-place write began and was not sealed. */
+    COPYHOLD_FILE_MISSING = 4,    /* Sealed, but not in the store. */
+    COPYHOLD_FILE_CORRUPT = 5,    /* Sealed, but the store has other bytes. */
+    COPYHOLD_FILE_REMOVED = 6,
+    COPYHOLD_FILE_FOLDER = 7
+} copyhold_file_state;
+
+const char *copyhold_file_state_name(copyhold_file_state state);
+
+typedef struct copyhold_file {
+    size_t size;
+    const char *path; /* In full, with the scheme and host that the caller wrote. */
+    const char *name; /* Beneath the path that the caller named; for that path, its last part. */
+    copyhold_file_state state;
+    uint64_t size_bytes;
+    uint32_t crc32c;       /* 0 without a seal. */
+    const uint8_t *sha256; /* 32 bytes, or NULL. */
+    uint64_t token;        /* Of its last commit, or 0. */
+    int64_t committed_ms;  /* Since the epoch, or 0. */
+    int64_t version;       /* The version that it belongs to, or COPYHOLD_NO_VERSION. */
+    const char *detail;    /* What is wrong with it, or "". */
+} copyhold_file;
+
+/* One struct serves every call that touches a store. Each reads the fields that apply to it. */
+typedef struct copyhold_file_options {
+    size_t size;
+    const copyhold_wait *wait;
+    /* The token of a lease that the caller holds on the path, as for a read-modify-write. The call
+     * then works under it instead of waiting for it. 0: $COPYHOLD_TOKEN, if that is set. */
+    uint64_t within;
+    copyhold_draft *draft;         /* Writes: the files join this draft. */
+    const copyhold_copier *copier; /* Writes: NULL lets the library copy. */
+    bool sha256;                   /* Writes: seal with SHA-256 as well as CRC32C. */
+    bool sealed;                   /* Reads: refuse a file that has no seal. */
+    bool recursive;                /* List and remove: go beneath the first level. */
+    uint32_t min_replicas;         /* Writes to HDFS: live replicas to wait for. 0: one. */
+    uint32_t parallel;             /* Files to move at once. 0: the library's choice. */
+    /* Told of each file written, read, removed, listed, verified or adopted. May be NULL. */
+    void (*each_file)(void *context, const copyhold_file *file);
+    void *context;
+} copyhold_file_options;
+
+/* Copies a local file or tree to `destination`, its full new name, in one commit. Readers see all
+ * of the old bytes or all of the new. A tree adds and replaces files, and removes none. */
+copyhold_status copyhold_put(copyhold_session *session, const char *source, const char *destination,
+                             const copyhold_file_options *options);
+
+/* Copies a file or tree to the local name `destination`. No file appears there until all have been
+ * verified. COPYHOLD_ABSENT only if nothing was committed and nothing is there. */
+copyhold_status copyhold_get(copyhold_session *session, const char *source, const char *destination,
+                             const copyhold_file_options *options);
+
+/* The same for one file that fits in memory. *bytes is to be freed, and is followed by a NUL. */
+copyhold_status copyhold_put_bytes(copyhold_session *session, const void *bytes, size_t count,
+                                   const char *destination, const copyhold_file_options *options);
+copyhold_status copyhold_get_bytes(copyhold_session *session, const char *source, void **bytes,
+                                   size_t *count, const copyhold_file_options *options);
+
+/* Removes a file, or with `recursive` a tree, so that no late write brings it back. */
+copyhold_status copyhold_remove(copyhold_session *session, const char *path,
+                                const copyhold_file_options *options);
+
+/* Tells `each_file` of a file, or of what is in a folder, ordered by name, without Copyhold's own
+ * folders. copyhold_stat() tells it of the path itself. Neither takes a lease or reads bytes. */
+copyhold_status copyhold_list(copyhold_session *session, const char *path,
+                              const copyhold_file_options *options);
+copyhold_status copyhold_stat(copyhold_session *session, const char *path,
+                              const copyhold_file_options *options);
+
+/* Work that is done under a lease. It may go on only while `lease` is valid. */
+typedef struct copyhold_action {
+    size_t size;
+    void *context;
+    copyhold_status (*run)(void *context, const copyhold_lease *lease);
+    void (*stop)(void *context); /* As a copier's. */
+} copyhold_action;
+
+/* Marks `path` dirty, lets `action` write it in place, and seals it: as the local file or tree
+ * `expected`, once the store shows those bytes, or if that is NULL as whatever is there. */
+copyhold_status copyhold_write(copyhold_session *session, const char *path, const char *expected,
+                               const copyhold_action *action, const copyhold_file_options *options);
+
+/* Verifies a file or tree where it lies, then runs `action` under a shared lease. */
+copyhold_status copyhold_read(copyhold_session *session, const char *path,
+                              const copyhold_action *action, const copyhold_file_options *options);
+
+/* Checks every file against its seal. COPYHOLD_INCOMPLETE if any is missing, corrupt or dirty. */
+copyhold_status copyhold_verify(copyhold_session *session, const char *path,
+                                const copyhold_file_options *options);
+
+/* Rebuilds a series' record from its manifests, and seals other files as they are. */
+copyhold_status copyhold_adopt(copyhold_session *session, const char *path,
+                               const copyhold_file_options *options);
+
+/* Drops the server's record of everything at or beneath `path`. The files stay. */
+copyhold_status copyhold_forget(copyhold_session *session, const char *path,
+                                const copyhold_file_options *options);
+
+/* ---- Versions ---- */
+
+#define COPYHOLD_NO_VERSION (-1)
+#define COPYHOLD_CURRENT (-1)
+#define COPYHOLD_ANY_VERSION (-2)
+
+typedef struct copyhold_version_options {
+    size_t size;
+    const copyhold_file_options *files; /* How to wait and how to move bytes. */
+    copyhold_job *job;                  /* Whose draft it is. NULL: anyone's who has no job. */
+    const char *pointer;                /* The pointer file's name. NULL: as before, or CURRENT. */
+    uint32_t keep; /* After a switch, and in gc: keep this many published versions. 0: all. */
+    /* What a draft must have before its switch: a finished share from each of so many ranks, and
+     * these files, named relative to the series. */
+    uint32_t ranks;
+    const char *const *expected;
+    size_t expected_count;
+} copyhold_version_options;
+
+/* Every rank of the job calls this with its own sources, or none. Puts each at
+ * `series`/v<version>/<its name>, and returns when all ranks have and the version is current. A
+ * failure ends the job's attempt. With no job the caller is a job of one. */
+copyhold_status copyhold_publish(copyhold_session *session, const char *series, int64_t version,
+                                 const char *const *sources, size_t source_count,
+                                 const copyhold_version_options *options);
+
+/* The steps of a publish, for writers that need them apart. Files join the draft through
+ * copyhold_file_options, may lie anywhere in the series, and count while this session lives. */
+copyhold_status copyhold_draft_open(copyhold_session *session, const char *series, int64_t version,
+                                    const copyhold_version_options *options,
+                                    copyhold_draft **draft);
+/* Says that this rank's files are all there. */
+copyhold_status copyhold_draft_finish(copyhold_draft *draft, const copyhold_wait *wait);
+/* Makes the draft current, if what was current when it was opened still is. */
+copyhold_status copyhold_draft_switch(copyhold_draft *draft,
+                                      const copyhold_version_options *options);
+/* Makes this session's files in the draft no longer count. */
+copyhold_status copyhold_draft_discard(copyhold_draft *draft, const copyhold_wait *wait);
+/* Frees the handle. The files go on counting. */
+void copyhold_draft_close(copyhold_draft *draft);
+
+/* Rolls back or forward to a published version, if `from` is current or is COPYHOLD_ANY_VERSION. */
+copyhold_status copyhold_switch(copyhold_session *session, const char *series, int64_t version,
+                                int64_t from, const copyhold_version_options *options);
+
+/* COPYHOLD_ABSENT if no version has been published. */
+copyhold_status copyhold_current(copyhold_session *session, const char *series, int64_t *version,
+                                 const copyhold_wait *wait);
+
+/* Resolves a version, or COPYHOLD_CURRENT, and defers its drop until copyhold_release(). */
+copyhold_status copyhold_pin(copyhold_session *session, const char *series, int64_t version,
+                             const copyhold_wait *wait, copyhold_lease **pin);
+int64_t copyhold_pin_version(const copyhold_lease *pin);
+
+/* Makes a verified copy of a version's files in the local folder `destination`, without their
+ * "v<N>/". If `fetched` is not NULL it gets the version's number. */
+copyhold_status copyhold_fetch(copyhold_session *session, const char *series, int64_t version,
+                               const char *destination, int64_t *fetched,
+                               const copyhold_file_options *options);
+
+/* Finishes interrupted writes and deletes litter at and beneath `path`. In a series it also drops
+ * abandoned drafts and the versions beyond `keep`. Gives a JSON object, to be freed, of what it
+ * did: "dropped" and "deferred" list versions; "repaired" and "swept" count. `json` may be NULL. */
+copyhold_status copyhold_gc(copyhold_session *session, const char *path,
+                            const copyhold_version_options *options, char **json);
+
+/* Waits for the first switch after *cursor, which starts at 0, and moves the cursor past it. From
+ * 0 the current version, if there is one, comes at once. */
+copyhold_status copyhold_watch(copyhold_session *session, const char *series, uint64_t *cursor,
+                               int64_t *version, const copyhold_wait *wait);
+
+/* ---- Jobs ---- */
+
+typedef struct copyhold_job_options {
+    size_t size;
+    const char *name; /* NULL, and COPYHOLD_DEFAULT for the numbers: ask the launcher. */
+    int32_t rank;
+    int32_t world;
+    int32_t restart; /* A higher count than the running attempt's ends that attempt. */
+    const copyhold_wait *wait;
+} copyhold_job_options;
+
+/* Joins a job as one rank. With no launcher and no options, the process is a fresh job of one. */
+copyhold_status copyhold_join(copyhold_session *session, const copyhold_job_options *options,
+                              copyhold_job **job);
+
+/* Frees the handle. A `failure` other than NULL ends the attempt, and the others are told it. */
+copyhold_status copyhold_leave(copyhold_job *job, const char *failure);
+
+const char *copyhold_job_name(const copyhold_job *job);
+int32_t copyhold_job_rank(const copyhold_job *job);
+int32_t copyhold_job_world(const copyhold_job *job);
+uint64_t copyhold_job_attempt(const copyhold_job *job); /* The same in all ranks; never reused. */
+
+/* Children that are given this in $COPYHOLD_MEMBER share the rank instead of claiming it. */
+uint64_t copyhold_job_member(const copyhold_job *job);
+
+/* COPYHOLD_LOST, with the reason, once the attempt is known to have ended. Does no I/O. */
+copyhold_status copyhold_job_check(const copyhold_job *job);
+
+/* Returns when every rank is waiting at `name`. A timeout's message lists the missing ranks. */
+copyhold_status copyhold_barrier(copyhold_job *job, const char *name, const copyhold_wait *wait);
+
+typedef struct copyhold_value {
+    const char *bytes; /* Followed by a NUL. */
+    size_t count;
+} copyhold_value;
+
+/* A barrier that gives every rank's value, by rank. *values is one block, to be freed. */
+copyhold_status copyhold_gather(copyhold_job *job, const char *name, const void *bytes,
+                                size_t count, copyhold_value **values, const copyhold_wait *wait);
+
+/* Runs `action` in one rank of the job, or of each node, while the others wait. If it fails or
+ * dies, only that rank is told, and another takes over. Success is remembered for a week. */
+copyhold_status copyhold_once(copyhold_job *job, const char *key, bool each_node,
+                              const copyhold_action *action, const copyhold_wait *wait);
+
+/* ---- Reports ---- */
+
+typedef struct copyhold_query {
+    size_t size;
+    const char *path; /* Only what overlaps this. NULL, here and below, matches all. */
+    const char *job;
+    const char *user;
+    const char *host;
+    uint32_t limit; /* For history: only the newest so many. */
+    const copyhold_wait *wait;
+} copyhold_query;
+
+/* Gives a JSON object, to be freed, on one topic: "status", "leases", "why", "jobs", "series",
+ * "history" or "users". Later releases only add keys to it. */
+copyhold_status copyhold_report(copyhold_session *session, const char *topic,
+                                const copyhold_query *query, char **json);
+
+/* ---- Initialisers ---- */
+
+/* clang-format off */
+#define COPYHOLD_WAIT_INIT            {.size = sizeof(copyhold_wait), .timeout_ms = COPYHOLD_DEFAULT}
+#define COPYHOLD_SESSION_OPTIONS_INIT {.size = sizeof(copyhold_session_options)}
+#define COPYHOLD_LEASE_REQUEST_INIT   {.size = sizeof(copyhold_lease_request)}
+#define COPYHOLD_COPIER_INIT          {.size = sizeof(copyhold_copier)}
+#define COPYHOLD_FILE_OPTIONS_INIT    {.size = sizeof(copyhold_file_options)}
+#define COPYHOLD_ACTION_INIT          {.size = sizeof(copyhold_action)}
+#define COPYHOLD_VERSION_OPTIONS_INIT {.size = sizeof(copyhold_version_options)}
+#define COPYHOLD_QUERY_INIT           {.size = sizeof(copyhold_query)}
+#define COPYHOLD_JOB_OPTIONS_INIT     {.size = sizeof(copyhold_job_options), .rank = COPYHOLD_DEFAULT, \
+                                       .world = COPYHOLD_DEFAULT, .restart = COPYHOLD_DEFAULT}
+/* clang-format on */
+
+#pragma GCC visibility pop
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

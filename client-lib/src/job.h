@@ -1,0 +1,24 @@
+/* What a collective publish needs of a job, beyond the accessors in copyhold.h. */
+#ifndef SRC_JOB_H
+#define SRC_JOB_H
+
+#include "client-lib/src/session.h"
+
+/* Joins a fresh job of one, whatever the launcher says. End it with job_leave(). */
+enum status job_join_alone(copyhold_session *session, const struct patience *patience,
+                           copyhold_job **job, struct error *error);
+
+enum status job_barrier(copyhold_job *job, const char *name, const struct patience *patience,
+                        struct error *error);
+
+/* The reply's body is Gathered, with one value for each rank. */
+enum status job_gather(copyhold_job *job, const char *name, const void *bytes, size_t count,
+                       const struct patience *patience, Wire__Reply **reply, struct error *error);
+
+/* Ends the attempt for all, without waiting for the server. The handle stays the caller's. */
+void job_fail(copyhold_job *job, const char *failure);
+
+/* Frees the handle, which may be NULL, without waiting for the server. */
+void job_leave(copyhold_job *job);
+
+#endif

@@ -1,0 +1,5 @@
+"""Makes the fixtures in tests/support available to every suite."""
+
+pytest_plugins = [
+    "support.cluster",
+]
