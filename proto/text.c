@@ -54,6 +54,13 @@ struct phrase text_of_size(uint64_t size_bytes)
     return phrase;
 }
 
+void text_of_bytes(char *hex, const void *bytes, size_t count)
+{
+    *hex = '\0';
+    for (size_t i = 0; i < count; i++)
+        snprintf(hex + 2 * i, 3, "%02x", ((const uint8_t *)bytes)[i]);
+}
+
 static int64_t unit_ms(const char *unit)
 {
     static const struct {

@@ -18,6 +18,9 @@ bool text_to_duration(const char *text, int64_t *duration_ms);
 /* Reads a decimal number with no sign, space or other ornament. */
 bool text_to_number(const char *text, uint64_t *number);
 
+/* Writes `count` bytes as twice as many hex digits, and a NUL. */
+void text_of_bytes(char *hex, const void *bytes, size_t count);
+
 bool text_is_utf8(const char *text);
 
 /* Appends `text` with its control characters and invalid bytes written as \xNN, so that it can
