@@ -162,7 +162,12 @@ struct store_move {
 };
 
 /* Renames files, each in one atomic step that replaces the target where the store can. Never makes
- * a parent, and never deletes the target as a step of its own. */
+ * a parent, and never deletes the target as a step of its own. A folder at either end is
+ * STATUS_CONFLICT.
+ *
+ * Keep a file's last component the same in staging, in trash and at its final name. `hadoop fs` can
+ * move many files into one folder in a call, but needs a JVM for each that changes its name, and
+ * has no way to spell a new name that holds one of *?[{\. */
 enum status store_rename(struct store *store, struct store_move *moves, size_t count,
                          struct error *error);
 
