@@ -24,7 +24,7 @@ LINK = $(CC) -pthread -Wl,--as-needed -Wl,-z,relro,-z,now $(LDFLAGS)
 SANITIZE := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
 
 SERVER_PACKAGES := libprotobuf-c openssl jansson inih libuv sqlite3
-CLIENT_PACKAGES := libprotobuf-c openssl jansson inih libcurl libisal
+CLIENT_PACKAGES := libprotobuf-c openssl jansson inih libcurl libisal expat
 PACKAGE_CFLAGS = $(patsubst -I%,-isystem %,\
                    $(shell pkg-config --silence-errors --cflags $(SERVER_PACKAGES) $(CLIENT_PACKAGES)))
 SERVER_LIBS = $(shell pkg-config --libs $(SERVER_PACKAGES))

@@ -2,4 +2,5 @@
 
 pytest_plugins = [
     "support.cluster",
+    "support.hdfs_fixtures",
 ]

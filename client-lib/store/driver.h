@@ -40,6 +40,9 @@ store_opener sftp_store_open;
 /* A `check_path` for a store that is a Unix filesystem. */
 enum status driver_check_unix_path(struct store *store, const char *path, struct error *error);
 
+/* A `check_path` for HDFS, however it is reached. */
+enum status hdfs_check_path(struct store *store, const char *path, struct error *error);
+
 /* The errors for a rename that meets a folder, and for a folder that cannot be made. */
 enum status driver_folder_in_the_way(const char *path, struct error *error);
 enum status driver_file_in_the_way(const char *folder, struct error *error);

@@ -13,6 +13,9 @@ static const struct {
     store_opener *open;
 } drivers[] = {
     {"file", posix_store_open},
+    {"hdfs", hdfs_store_open},
+    {"webhdfs", hdfs_store_open},
+    {"swebhdfs", hdfs_store_open},
 };
 
 enum status store_open(const struct store_settings *settings, struct store **store,

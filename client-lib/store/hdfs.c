@@ -1,0 +1,121 @@
+/* Picks the way to an HDFS cluster, and knows the names that HDFS can hold by either way. */
+#include "client-lib/store/driver.h"
+#include "client-lib/store/webhdfs/locate.h"
+#include "proto/bounds.h"
+#include "proto/path.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+enum { MAX_COMPONENT_BYTES = 255 };
+
+enum choice {
+    CHOICE_EITHER,
+    CHOICE_WEBHDFS,
+    CHOICE_HADOOP,
+};
+
+enum status hdfs_check_path(struct store *store, const char *path, struct error *error)
+{
+    (void)store;
+    if (strlen(path) > MAX_PATH_BYTES)
+        return error_set(error, STATUS_INVALID,
+                         "the path %.60s... has %zu bytes, over HDFS's limit of %d; shorten it",
+                         path, strlen(path), MAX_PATH_BYTES);
+    if (strchr(path, ':'))
+        return error_set(error, STATUS_INVALID,
+                         "HDFS cannot hold the colon in %s; write it as %%3A", path);
+    size_t length;
+    for (const char *name = path; *name; name += length) {
+        name += strspn(name, "/");
+        length = strcspn(name, "/");
+        if (length > MAX_COMPONENT_BYTES)
+            return error_set(error, STATUS_INVALID,
+                             "the name %.*s has %zu bytes, over HDFS's limit of %d; shorten it",
+                             (int)length, name, length, MAX_COMPONENT_BYTES);
+        if (path_covers("/.reserved", path) || (length == 9 && !strncasecmp(name, ".snapshot", 9)))
+            return error_set(error, STATUS_INVALID,
+                             "HDFS keeps the name %.*s, in %s, for itself; use another name",
+                             (int)length, name, path);
+    }
+    return STATUS_OK;
+}
+
+static enum status read_choice(const char *scheme, enum choice *choice, struct error *error)
+{
+    const char *name = getenv("COPYHOLD_HDFS_DRIVER");
+    if (!name || !*name)
+        *choice = CHOICE_EITHER;
+    else if (strcmp(name, "webhdfs") == 0)
+        *choice = CHOICE_WEBHDFS;
+    else if (strcmp(name, "hadoop") == 0)
+        *choice = CHOICE_HADOOP;
+    else
+        return error_set(error, STATUS_CONFIG,
+                         "COPYHOLD_HDFS_DRIVER is \"%s\"; set it to webhdfs or hadoop, or unset it",
+                         name);
+    if (strcmp(scheme, "hdfs") != 0)
+        *choice = CHOICE_WEBHDFS;
+    return STATUS_OK;
+}
+
+/* Finds none where WebHDFS is not the way. The server's word comes before Hadoop's files. */
+static enum status find_addresses(const struct store_settings *settings, const char *host,
+                                  const struct site *site, enum choice choice,
+                                  struct webhdfs_addresses *addresses, struct error *error)
+{
+    enum status status = STATUS_OK;
+    if (strcmp(settings->scheme, "hdfs") == 0 || !*host)
+        for (size_t i = 0; i < settings->webhdfs_count && !status; i++)
+            status = webhdfs_addresses_add(addresses, settings->webhdfs[i], error);
+    const char *enabled = site_get(site, "dfs.webhdfs.enabled");
+    bool switched_off = enabled && strcasecmp(enabled, "false") == 0;
+    if (status || addresses->count > 0 || (switched_off && choice == CHOICE_EITHER))
+        return status;
+    status =
+        locate_namenodes(site, settings->scheme, host, choice == CHOICE_WEBHDFS, addresses, error);
+    if (!status && addresses->count == 0 && choice == CHOICE_WEBHDFS)
+        return error_set(error, STATUS_CONFIG,
+                         "no WebHDFS address is known for %s://%s/; set HADOOP_CONF_DIR, or name "
+                         "the NameNode, as in webhdfs://namenode:9870/path",
+                         settings->scheme, host);
+    return status;
+}
+
+/* Leaves `*store` NULL where WebHDFS is not the way. */
+static enum status open_webhdfs(const struct store_settings *settings, enum choice choice,
+                                struct store **store, struct error *error)
+{
+    const char *at = strrchr(settings->authority, '@');
+    char *user = strndup(settings->authority, at ? (size_t)(at - settings->authority) : 0);
+    struct site site = {0};
+    struct webhdfs_addresses addresses = {0};
+    unsigned umask;
+    enum status status = user ? site_load(&site, error) : error_no_memory(error);
+    if (!status)
+        status = locate_umask(&site, &umask, error);
+    if (!status)
+        status = find_addresses(settings, at ? at + 1 : settings->authority, &site, choice,
+                                &addresses, error);
+    if (!status && addresses.count > 0)
+        status = webhdfs_store_open(&addresses, user, umask, store, error);
+    webhdfs_addresses_free(&addresses);
+    site_free(&site);
+    free(user);
+    return status;
+}
+
+enum status hdfs_store_open(const struct store_settings *settings, struct store **store,
+                            struct error *error)
+{
+    enum choice choice;
+    *store = NULL;
+    enum status status = read_choice(settings->scheme, &choice, error);
+    if (!status && choice != CHOICE_HADOOP)
+        status = open_webhdfs(settings, choice, store, error);
+    if (status || *store)
+        return status;
+    return error_set(error, STATUS_CONFIG, "no WebHDFS address is known for hdfs://%s/",
+                     settings->authority);
+}

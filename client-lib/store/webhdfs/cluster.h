@@ -1,0 +1,107 @@
+/* The WebHDFS driver's state, and the one way in which it asks the cluster for anything.
+ *
+ * call_run() finds the active NameNode, authenticates, follows the redirect to a DataNode, and
+ * retries what is worth retrying. An observer NameNode answers reads with status 200 and old
+ * facts, so each store call first sees that its NameNode is the active one. A node that was active
+ * after the call began knows of every change that ended before it, whatever it has become since. */
+#ifndef WEBHDFS_CLUSTER_H
+#define WEBHDFS_CLUSTER_H
+
+#include "client-lib/store/driver.h"
+#include "client-lib/store/parallel.h"
+#include "client-lib/store/webhdfs/http.h"
+#include "client-lib/store/webhdfs/reply.h"
+#include "client-lib/store/webhdfs/webhdfs.h"
+
+#include <pthread.h>
+
+/* What is known of the NameNode in use. */
+struct route {
+    size_t namenode; /* An index into the addresses. */
+    bool active;     /* Seen to be so during this store call. */
+    bool gateway;    /* It may be HttpFS, which ignores options that it does not know. */
+    bool kerberos;   /* It has asked for that, and so refuses a bare user name. */
+};
+
+struct cluster {
+    struct store store;
+    struct webhdfs_addresses namenodes;
+    char *user;
+    char *token;   /* A delegation token, or NULL. */
+    char *ca_file; /* Or NULL. */
+    unsigned umask;
+    uint64_t block_bytes; /* The cluster's default. 0 until the first upload. */
+    uint64_t replicas;    /* The same, or 0 if it does not tell. */
+    pthread_mutex_t lock; /* Guards `route`, which workers share. */
+    struct route route;
+    struct http_link links[MAX_WORKERS];
+};
+
+/* Starts a store call. */
+struct cluster *cluster_begin(struct store *store);
+
+/* Meaningful once a request of this store call has been answered. */
+bool cluster_is_gateway(struct cluster *cluster);
+
+#define REFUSALS(kind) (1u << REFUSAL_##kind)
+#define REFUSALS_OF_ABSENCE (REFUSALS(MISSING) | REFUSALS(NOT_A_FOLDER))
+
+struct call {
+    const char *method;
+    const char *op;
+    const char *path;
+    const char *verb;    /* For errors: "cannot <verb> <path>". */
+    struct buffer query; /* Further parameters, each "&name=value". */
+    bool redirected;     /* A DataNode does the work. */
+    const struct http_stream *stream;
+    unsigned expected; /* The REFUSALS() that the caller deals with. The others fail the call. */
+
+    struct refusal refusal; /* Out. */
+    json_t *json;           /* Out. NULL if the reply had no body. */
+    bool repeated;          /* Out. An earlier attempt may have taken effect. */
+};
+
+void call_add(struct call *call, const char *name, const char *value);
+void call_add_number(struct call *call, const char *name, uint64_t value);
+
+/* Adds the mode of a new file or folder, as it is before the umask. */
+void call_add_mode(struct call *call, const struct cluster *cluster, unsigned mode);
+
+/* Whatever the result, call_free() ends the call. */
+enum status call_run(struct cluster *cluster, const struct worker *worker, struct call *call,
+                     struct error *error);
+void call_free(struct call *call);
+
+/* The errors for a refusal that the caller cannot deal with after all, and for a strange reply. */
+enum status call_refused(const struct call *call, struct error *error);
+enum status call_malformed(const struct call *call, struct error *error);
+
+/* `found->kind` is STORE_MISSING if nothing is there. */
+enum status cluster_stat(struct cluster *cluster, const struct worker *worker, const char *path,
+                         struct file_status *found, struct error *error);
+
+/* The operations of struct store_driver: names.c, then upload.c, then read.c. */
+enum status webhdfs_stat(struct store *store, struct store_entry *entries, size_t count,
+                         struct error *error);
+enum status webhdfs_list(struct store *store, const char *folder, bool recursive,
+                         store_visitor *visit, void *context, struct error *error);
+enum status webhdfs_rename(struct store *store, struct store_move *moves, size_t count,
+                           struct error *error);
+store_paths_operation webhdfs_check_writable, webhdfs_make_folders, webhdfs_make_staging,
+    webhdfs_delete, webhdfs_prune;
+store_files_operation webhdfs_upload, webhdfs_prove, webhdfs_download;
+
+/* A batch, as each task of parallel_run() sees it. */
+struct batch {
+    struct cluster *cluster;
+    union {
+        struct store_entry *entries;
+        struct store_move *moves;
+        struct store_file *files;
+        const char *const *paths;
+    };
+};
+
+enum status batch_run(struct batch *batch, size_t count, parallel_task *task, struct error *error);
+
+#endif

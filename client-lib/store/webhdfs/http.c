@@ -1,0 +1,304 @@
+/* Drives libcurl's multi interface, so that the caller's patience is asked between polls. */
+#include "client-lib/store/webhdfs/http.h"
+
+#include "client-lib/store/webhdfs/url.h"
+#include "proto/clock.h"
+#include "proto/text.h"
+
+#include <pthread.h>
+#include <signal.h>
+#include <string.h>
+#include <strings.h>
+#include <sys/socket.h>
+
+enum {
+    MAX_BODY_BYTES = 64 * 1024 * 1024, /* A listing that cannot be paged is the largest. */
+    STREAM_BUFFER_BYTES = 256 * 1024,
+    CONNECT_MS = 10 * 1000,
+    /* A DataNode says "100 Continue" once it has made the file. Waiting for that means that a
+     * refusal is heard, and not lost in a reset while the bytes pour out. */
+    CONTINUE_MS = 5 * 1000,
+};
+
+struct exchange {
+    const struct http_request *request;
+    struct http_reply *reply;
+    CURL *easy;
+    struct error *error;
+    enum status failure; /* Of a callback, with `error` filled in. */
+    int64_t heard_ms;    /* When a byte last moved. */
+};
+
+static pthread_once_t curl_once = PTHREAD_ONCE_INIT;
+static CURLcode curl_readiness;
+
+static void start_curl(void)
+{
+    curl_readiness = curl_global_init(CURL_GLOBAL_DEFAULT);
+}
+
+void http_link_close(struct http_link *link)
+{
+    curl_easy_cleanup(link->trusted);
+    curl_easy_cleanup(link->plain);
+    if (link->multi)
+        curl_multi_cleanup(link->multi);
+    *link = (struct http_link){0};
+}
+
+void http_reply_free(struct http_reply *reply)
+{
+    buffer_free(&reply->body);
+    buffer_free(&reply->location);
+}
+
+static curl_socket_t on_socket(void *context, curlsocktype purpose, struct curl_sockaddr *address)
+{
+    (void)context, (void)purpose;
+    return socket(address->family, address->socktype | SOCK_CLOEXEC, address->protocol);
+}
+
+/* The value of the header in `line`, if it has this name, which includes the colon. */
+static const char *header_value(const char *line, const char *name)
+{
+    if (strncasecmp(line, name, strlen(name)) != 0)
+        return NULL;
+    return line + strlen(name) + strspn(line + strlen(name), " \t");
+}
+
+static size_t on_header(char *bytes, size_t size, size_t count, void *context)
+{
+    struct exchange *exchange = context;
+    struct http_reply *reply = exchange->reply;
+    struct buffer line = {0};
+    buffer_append(&line, bytes, size * count);
+    const char *value = header_value(buffer_text(&line), "Location:");
+    if (value && reply->location.length == 0)
+        buffer_append(&reply->location, value, strcspn(value, "\r\n"));
+    value = header_value(buffer_text(&line), "WWW-Authenticate:");
+    reply->wants_kerberos |= value && strcasestr(value, "Negotiate");
+    if (line.failed || reply->location.failed)
+        exchange->failure = error_no_memory(exchange->error);
+    buffer_free(&line);
+    exchange->heard_ms = clock_now_ms();
+    return exchange->failure ? 0 : size * count;
+}
+
+static bool is_download(const struct exchange *exchange)
+{
+    const struct http_stream *stream = exchange->request->stream;
+    curl_easy_getinfo(exchange->easy, CURLINFO_RESPONSE_CODE, &exchange->reply->status);
+    return stream && stream->write && exchange->reply->status == 200;
+}
+
+static enum status keep_body(struct buffer *body, const char *bytes, size_t count,
+                             struct error *error)
+{
+    if (body->length + count > MAX_BODY_BYTES)
+        return error_set(error, STATUS_IO, "its reply is over the limit of %s",
+                         text_of_size(MAX_BODY_BYTES).text);
+    buffer_append(body, bytes, count);
+    return body->failed ? error_no_memory(error) : STATUS_OK;
+}
+
+static size_t on_body(char *bytes, size_t size, size_t count, void *context)
+{
+    struct exchange *exchange = context;
+    const struct http_stream *stream = exchange->request->stream;
+    if (is_download(exchange))
+        exchange->failure = stream->write(stream->context, bytes, size * count, exchange->error);
+    else
+        exchange->failure = keep_body(&exchange->reply->body, bytes, size * count, exchange->error);
+    exchange->heard_ms = clock_now_ms();
+    return exchange->failure ? 0 : size * count;
+}
+
+static size_t on_upload(char *bytes, size_t size, size_t count, void *context)
+{
+    struct exchange *exchange = context;
+    const struct http_stream *stream = exchange->request->stream;
+    size_t given = 0;
+    exchange->reply->streamed = true;
+    exchange->failure = stream->read(stream->context, bytes, size * count, &given, exchange->error);
+    exchange->heard_ms = clock_now_ms();
+    return exchange->failure ? CURL_READFUNC_ABORT : given;
+}
+
+static bool is_upload(const struct http_request *request)
+{
+    return request->stream && request->stream->read && request->stream->size_bytes > 0;
+}
+
+static struct curl_slist *make_headers(const struct http_request *request)
+{
+    const char *lines[] = {
+        "X-XSRF-HEADER: copyhold", /* For clusters that guard against cross-site requests. */
+        "Content-Type: application/octet-stream",
+        is_upload(request) ? "Expect: 100-continue" : "Content-Length: 0",
+    };
+    size_t count = strcmp(request->method, "PUT") == 0 ? sizeof lines / sizeof *lines : 1;
+    struct curl_slist *headers = NULL;
+    for (size_t i = 0; i < count; i++) {
+        struct curl_slist *longer = curl_slist_append(headers, lines[i]);
+        if (!longer) {
+            curl_slist_free_all(headers);
+            return NULL;
+        }
+        headers = longer;
+    }
+    return headers;
+}
+
+/* Keeps the first failure in `code`. */
+#define SET(option, value) (code = code ? code : curl_easy_setopt(easy, CURLOPT_##option, value))
+
+static CURLcode set_options(struct exchange *exchange, struct curl_slist *headers)
+{
+    const struct http_request *request = exchange->request;
+    CURL *easy = exchange->easy;
+    CURLcode code = CURLE_OK;
+    SET(URL, request->url);
+    SET(CUSTOMREQUEST, request->method);
+    SET(HTTPHEADER, headers);
+    SET(USERAGENT, "copyhold/" COPYHOLD_BUILD_VERSION);
+    SET(HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1);
+    SET(PATH_AS_IS, 1L);
+    SET(PROXY, ""); /* http_proxy is for the internet: Hadoop's own clients ignore it too. */
+    SET(NOSIGNAL, 1L);
+    SET(CONNECTTIMEOUT_MS, (long)CONNECT_MS);
+    SET(OPENSOCKETFUNCTION, on_socket);
+    SET(HEADERFUNCTION, on_header);
+    SET(HEADERDATA, exchange);
+    SET(WRITEFUNCTION, on_body);
+    SET(WRITEDATA, exchange);
+    if (request->ca_file)
+        SET(CAINFO, request->ca_file);
+    if (request->with_cookies)
+        SET(COOKIEFILE, "");
+    if (request->with_kerberos) {
+        SET(HTTPAUTH, CURLAUTH_NEGOTIATE);
+        SET(USERPWD, ":");
+    }
+    if (request->stream && request->stream->write)
+        SET(BUFFERSIZE, (long)STREAM_BUFFER_BYTES);
+    if (is_upload(request)) {
+        SET(UPLOAD, 1L);
+        SET(INFILESIZE_LARGE, (curl_off_t)request->stream->size_bytes);
+        SET(READFUNCTION, on_upload);
+        SET(READDATA, exchange);
+        SET(UPLOAD_BUFFERSIZE, (long)STREAM_BUFFER_BYTES);
+        SET(EXPECT_100_TIMEOUT_MS, (long)CONTINUE_MS);
+    }
+    return code;
+}
+
+/* Before 7.87, libcurl leaves TLS writes to OpenSSL, which raises SIGPIPE on a closed socket. */
+static CURLMcode perform_without_sigpipe(CURLM *multi, int *running)
+{
+    sigset_t pipe_only, before, pending;
+    sigemptyset(&pipe_only);
+    sigaddset(&pipe_only, SIGPIPE);
+    pthread_sigmask(SIG_BLOCK, &pipe_only, &before);
+    CURLMcode code = curl_multi_perform(multi, running);
+    if (!sigismember(&before, SIGPIPE) && sigpending(&pending) == 0 &&
+        sigismember(&pending, SIGPIPE))
+        sigtimedwait(&pipe_only, NULL, &(struct timespec){0});
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return code;
+}
+
+static CURLcode run(struct exchange *exchange, CURLM *multi, const struct patience *patience)
+{
+    for (int running;;) {
+        if (perform_without_sigpipe(multi, &running) != CURLM_OK)
+            return CURLE_OUT_OF_MEMORY;
+        if (!running) {
+            const CURLMsg *message = curl_multi_info_read(multi, &running);
+            return message ? message->data.result : CURLE_OUT_OF_MEMORY;
+        }
+        exchange->failure = patience_check(patience, exchange->error);
+        exchange->reply->silent =
+            clock_now_ms() - exchange->heard_ms > exchange->request->silence_ms;
+        if (exchange->failure || exchange->reply->silent)
+            return CURLE_OPERATION_TIMEDOUT;
+        if (curl_multi_poll(multi, NULL, 0, INTERRUPT_POLL_MS, NULL) != CURLM_OK)
+            return CURLE_OUT_OF_MEMORY;
+    }
+}
+
+/* Uses libcurl's fixed texts, since its detailed ones may quote the URL and so a token. */
+static enum status explain(const struct exchange *exchange, CURLcode code, struct error *error)
+{
+    const char *url = exchange->request->url;
+    int origin = (int)url_origin_length(url);
+    long number = 0;
+    curl_easy_getinfo(exchange->easy, CURLINFO_OS_ERRNO, &number);
+    switch (code) {
+    case CURLE_OUT_OF_MEMORY:
+        return error_no_memory(error);
+    case CURLE_PEER_FAILED_VERIFICATION:
+    case CURLE_SSL_CACERT_BADFILE:
+        return error_set(
+            error, STATUS_CONFIG,
+            "the certificate of %.*s cannot be verified; use the host name that it "
+            "was issued for, and set COPYHOLD_HDFS_CA_FILE to its authority's PEM file",
+            origin, url);
+    case CURLE_URL_MALFORMAT:
+        return error_set(error, STATUS_INVALID, "%.*s is not a valid address", origin, url);
+    case CURLE_NOT_BUILT_IN:
+    case CURLE_AUTH_ERROR:
+        return error_set(error, STATUS_DENIED,
+                         "%.*s asks for Kerberos, which failed here; run kinit, and see that "
+                         "`curl --version` lists SPNEGO",
+                         origin, url);
+    default:
+        break;
+    }
+    exchange->reply->lost = true;
+    if (exchange->reply->silent)
+        return error_set(error, STATUS_UNREACHABLE, "%.*s was silent for %s", origin, url,
+                         text_of_duration(exchange->request->silence_ms).text);
+    if (code == CURLE_COULDNT_CONNECT && number)
+        error_format_errno(error, (int)number, "cannot connect to %.*s", origin, url);
+    else
+        error_format(error, STATUS_UNREACHABLE, "%.*s: %s", origin, url, curl_easy_strerror(code));
+    return error->status = STATUS_UNREACHABLE;
+}
+
+static CURL *handle_for(struct http_link *link, const struct http_request *request)
+{
+    pthread_once(&curl_once, start_curl);
+    if (curl_readiness != CURLE_OK || (!link->multi && !(link->multi = curl_multi_init())))
+        return NULL;
+    CURL **easy = request->with_cookies ? &link->trusted : &link->plain;
+    return *easy ? *easy : (*easy = curl_easy_init());
+}
+
+enum status http_exchange(struct http_link *link, const struct http_request *request,
+                          const struct patience *patience, struct http_reply *reply,
+                          struct error *error)
+{
+    *reply = (struct http_reply){0};
+    if (patience_check(patience, error))
+        return STATUS_INTERRUPTED;
+    struct exchange exchange = {request, reply, handle_for(link, request), error};
+    if (!exchange.easy)
+        return error_no_memory(error);
+
+    struct curl_slist *headers = make_headers(request);
+    CURLcode code = headers ? set_options(&exchange, headers) : CURLE_OUT_OF_MEMORY;
+    if (!code && curl_multi_add_handle(link->multi, exchange.easy) != CURLM_OK)
+        code = CURLE_OUT_OF_MEMORY;
+    if (!code) {
+        exchange.heard_ms = clock_now_ms();
+        code = run(&exchange, link->multi, patience);
+        reply->streamed |= is_download(&exchange);
+        curl_multi_remove_handle(link->multi, exchange.easy);
+    }
+    enum status status = exchange.failure;
+    if (!status && code)
+        status = explain(&exchange, code, error);
+    curl_easy_reset(exchange.easy);
+    curl_slist_free_all(headers);
+    return status;
+}

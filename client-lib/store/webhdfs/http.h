@@ -1,0 +1,55 @@
+/* One HTTP exchange through libcurl, which the caller can interrupt. It follows no redirect. */
+#ifndef WEBHDFS_HTTP_H
+#define WEBHDFS_HTTP_H
+
+#include "client-lib/store/wait.h"
+#include "proto/buffer.h"
+
+#include <curl/curl.h>
+
+/* One thread's connections, kept open between exchanges. Starts zeroed. */
+struct http_link {
+    CURLM *multi;
+    CURL *trusted; /* Holds the NameNode's session cookie. */
+    CURL *plain;   /* For DataNodes. A cookie ignores ports, so this one takes none. */
+};
+
+void http_link_close(struct http_link *link);
+
+/* A file's bytes, going out or coming in. */
+struct http_stream {
+    enum status (*read)(void *context, void *bytes, size_t capacity, size_t *count,
+                        struct error *error);
+    uint64_t size_bytes; /* What `read` will give in all. */
+    enum status (*write)(void *context, const void *bytes, size_t count, struct error *error);
+    void *context;
+};
+
+struct http_request {
+    const char *method;
+    const char *url;
+    const struct http_stream *stream; /* Or NULL. Only the body of a 200 is written to it. */
+    const char *ca_file;              /* NULL for the system's authorities. */
+    bool with_cookies;
+    bool with_kerberos;
+    int64_t silence_ms; /* Gives up when no byte has moved for this long. */
+};
+
+struct http_reply {
+    long status;        /* 0 if none came. */
+    struct buffer body; /* Unless it went to the stream. */
+    struct buffer location;
+    bool wants_kerberos;
+    bool streamed; /* The stream was used, or a download had begun. */
+    bool silent;   /* It ended for `silence_ms`. */
+    bool lost;     /* The failure was the network's or the peer's, not this machine's. */
+};
+
+/* STATUS_OK means that a whole reply came, whatever it says. No error repeats the URL's query.
+ * Whatever the result, http_reply_free() ends the reply. */
+enum status http_exchange(struct http_link *link, const struct http_request *request,
+                          const struct patience *patience, struct http_reply *reply,
+                          struct error *error);
+void http_reply_free(struct http_reply *reply);
+
+#endif

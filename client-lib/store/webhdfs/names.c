@@ -1,0 +1,315 @@
+/* Looks at names and changes them: everything that needs only the NameNode. */
+#include "client-lib/store/walk.h"
+#include "client-lib/store/webhdfs/cluster.h"
+#include "proto/path.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static enum status run_on_paths(struct store *store, const char *const *paths, size_t count,
+                                parallel_task *task, struct error *error)
+{
+    return batch_run(&(struct batch){cluster_begin(store), .paths = paths}, count, task, error);
+}
+
+/* For a call whose reply says nothing that matters. */
+static enum status run_and_free(struct cluster *cluster, const struct worker *worker,
+                                struct call *call, struct error *error)
+{
+    enum status status = call_run(cluster, worker, call, error);
+    call_free(call);
+    return status;
+}
+
+static enum status stat_one(void *context, size_t item, const struct worker *worker,
+                            struct error *error)
+{
+    const struct batch *batch = context;
+    struct store_entry *entry = &batch->entries[item];
+    struct file_status found;
+    enum status status = cluster_stat(batch->cluster, worker, entry->path, &found, error);
+    entry->kind = found.kind;
+    entry->size_bytes = found.size_bytes;
+    return status;
+}
+
+enum status webhdfs_stat(struct store *store, struct store_entry *entries, size_t count,
+                         struct error *error)
+{
+    struct batch batch = {cluster_begin(store), .entries = entries};
+    return batch_run(&batch, count, stat_one, error);
+}
+
+/* Replaces `*after` with the name that the next page follows, or NULL if none does. */
+static enum status visit_page(const struct call *call, struct walk *walk, char **after,
+                              struct error *error)
+{
+    struct listing listing;
+    struct file_status entry = {.name = ""};
+    if (!reply_listing(call->json, &listing))
+        return call_malformed(call, error);
+    for (size_t i = 0; i < listing.count; i++) {
+        if (!reply_listing_entry(&listing, i, &entry) || (*after && !strcmp(entry.name, *after)))
+            return call_malformed(call, error);
+        if (!*entry.name)
+            return error_set(error, STATUS_ABSENT, "%s on HDFS is not a folder", call->path);
+        enum status status = walk_found(walk, entry.name, entry.kind, entry.size_bytes, error);
+        if (status)
+            return status;
+    }
+    free(*after);
+    *after = listing.more ? strdup(entry.name) : NULL;
+    return listing.more && !*after ? error_no_memory(error) : STATUS_OK;
+}
+
+static enum status list_folder(struct store *store, const char *folder, struct walk *walk,
+                               struct error *error)
+{
+    struct cluster *cluster = (struct cluster *)store;
+    struct worker worker = worker_inline(&store->settings);
+    char *after = NULL;
+    enum status status;
+    do {
+        struct call call = {"GET", "LISTSTATUS_BATCH", folder, "list"};
+        if (after)
+            call_add(&call, "startAfter", after);
+        else
+            call.expected = REFUSALS(UNSUPPORTED);
+        status = call_run(cluster, &worker, &call, error);
+        if (!status && call.refusal.kind) { /* Releases before 2.9, and some Routers. */
+            call.op = "LISTSTATUS";
+            call.expected = 0;
+            status = call_run(cluster, &worker, &call, error);
+        }
+        if (!status)
+            status = visit_page(&call, walk, &after, error);
+        call_free(&call);
+    } while (!status && after);
+    free(after);
+    return status;
+}
+
+enum status webhdfs_list(struct store *store, const char *folder, bool recursive,
+                         store_visitor *visit, void *context, struct error *error)
+{
+    cluster_begin(store);
+    return walk_folders(store, list_folder, folder, recursive, visit, context, error);
+}
+
+static enum status check_one(void *context, size_t item, const struct worker *worker,
+                             struct error *error)
+{
+    const struct batch *batch = context;
+    struct call call = {"GET", "CHECKACCESS", batch->paths[item], "write in",
+                        .expected = REFUSALS_OF_ABSENCE | REFUSALS(UNSUPPORTED)};
+    call_add(&call, "fsaction", "-wx");
+    return run_and_free(batch->cluster, worker, &call, error);
+}
+
+enum status webhdfs_check_writable(struct store *store, const char *const *paths, size_t count,
+                                   struct error *error)
+{
+    return run_on_paths(store, paths, count, check_one, error);
+}
+
+static enum status make_folder(struct cluster *cluster, const struct worker *worker,
+                               const char *folder, struct error *error)
+{
+    struct call call = {"PUT", "MKDIRS", folder, "make the folder",
+                        .expected = REFUSALS(EXISTS) | REFUSALS(NOT_A_FOLDER)};
+    call_add_mode(&call, cluster, 0777);
+    enum status status = call_run(cluster, worker, &call, error);
+    bool made = false;
+    if (!status && call.refusal.kind)
+        status = driver_file_in_the_way(folder, error);
+    else if (!status && !(reply_boolean(call.json, &made) && made))
+        status = call_malformed(&call, error);
+    call_free(&call);
+    return status;
+}
+
+static enum status make_one(void *context, size_t item, const struct worker *worker,
+                            struct error *error)
+{
+    const struct batch *batch = context;
+    return make_folder(batch->cluster, worker, batch->paths[item], error);
+}
+
+enum status webhdfs_make_folders(struct store *store, const char *const *paths, size_t count,
+                                 struct error *error)
+{
+    return run_on_paths(store, paths, count, make_one, error);
+}
+
+/* Who may do what in a folder. The group needs no copying: in HDFS it is always inherited. */
+struct access {
+    unsigned mode;
+    struct buffer acl; /* Empty if it has none. */
+};
+
+static enum status read_access(struct cluster *cluster, const struct worker *worker,
+                               const char *folder, struct access *access, struct error *error)
+{
+    struct file_status found;
+    enum status status = cluster_stat(cluster, worker, folder, &found, error);
+    access->mode = found.mode | 0700;
+    if (status || !found.has_acl)
+        return status;
+    struct call call = {"GET", "GETACLSTATUS", folder, "read the ACL of"};
+    status = call_run(cluster, worker, &call, error);
+    if (!status && !reply_acl(call.json, &access->acl))
+        status = call_malformed(&call, error);
+    call_free(&call);
+    return access->acl.failed ? error_no_memory(error) : status;
+}
+
+static enum status grant_access(struct cluster *cluster, const struct worker *worker,
+                                const char *folder, const struct access *access,
+                                struct error *error)
+{
+    if (access->acl.length > 0) {
+        struct call call = {"PUT", "MODIFYACLENTRIES", folder, "set the ACL of"};
+        call_add(&call, "aclspec", access->acl.bytes);
+        enum status status = run_and_free(cluster, worker, &call, error);
+        if (status)
+            return status;
+    }
+    /* Last, since the group's bits are also the ACL's mask. */
+    struct call call = {"PUT", "SETPERMISSION", folder, "set the mode of"};
+    buffer_printf(&call.query, "&permission=%o", access->mode);
+    return run_and_free(cluster, worker, &call, error);
+}
+
+static enum status stage_one(void *context, size_t item, const struct worker *worker,
+                             struct error *error)
+{
+    const struct batch *batch = context;
+    const char *folder = batch->paths[item];
+    char *parent = path_parent(folder);
+    char *trash = path_join(folder, "trash");
+    struct access access = {0};
+    enum status status = parent && trash ? STATUS_OK : error_no_memory(error);
+    if (!status)
+        status = make_folder(batch->cluster, worker, trash, error);
+    if (!status)
+        status = read_access(batch->cluster, worker, parent, &access, error);
+    if (!status)
+        status = grant_access(batch->cluster, worker, folder, &access, error);
+    if (!status)
+        status = grant_access(batch->cluster, worker, trash, &access, error);
+    buffer_free(&access.acl);
+    free(trash);
+    free(parent);
+    return status;
+}
+
+enum status webhdfs_make_staging(struct store *store, const char *const *paths, size_t count,
+                                 struct error *error)
+{
+    return run_on_paths(store, paths, count, stage_one, error);
+}
+
+/* A rename without options only answers "false". */
+static enum status find_why_not_moved(struct cluster *cluster, const struct worker *worker,
+                                      struct store_move *move, struct error *error)
+{
+    struct file_status source, target;
+    enum status status = cluster_stat(cluster, worker, move->to, &target, error);
+    if (!status)
+        status = cluster_stat(cluster, worker, move->from, &source, error);
+    if (status)
+        return status;
+    bool occupied = source.kind != STORE_MISSING && target.kind != STORE_MISSING;
+    move->outcome = occupied ? STORE_MOVE_OCCUPIED : STORE_MOVE_MISSING;
+    return STATUS_OK;
+}
+
+static enum status refuse_folder(struct cluster *cluster, const struct worker *worker,
+                                 const char *path, struct error *error)
+{
+    struct file_status found;
+    enum status status = cluster_stat(cluster, worker, path, &found, error);
+    return !status && found.kind == STORE_FOLDER ? driver_folder_in_the_way(path, error) : status;
+}
+
+static enum status move_one(void *context, size_t item, const struct worker *worker,
+                            struct error *error)
+{
+    const struct batch *batch = context;
+    struct store_move *move = &batch->moves[item];
+
+    enum status status = refuse_folder(batch->cluster, worker, move->from, error);
+    /* HttpFS ignores the option below, and would move the file into a folder of that name. */
+    if (!status && cluster_is_gateway(batch->cluster))
+        status = refuse_folder(batch->cluster, worker, move->to, error);
+    if (status)
+        return status;
+
+    struct call call = {"PUT", "RENAME", move->from, "rename",
+                        .expected = REFUSALS_OF_ABSENCE | REFUSALS(OTHER)};
+    call_add(&call, "destination", move->to);
+    call_add(&call, "renameoptions", "OVERWRITE");
+    status = call_run(batch->cluster, worker, &call, error);
+    if (!status && call.refusal.kind == REFUSAL_OTHER) {
+        status = refuse_folder(batch->cluster, worker, move->to, error);
+        status = status ? status : call_refused(&call, error);
+    }
+    move->outcome = call.refusal.kind ? STORE_MOVE_MISSING : STORE_MOVED;
+    bool moved = true;
+    if (!status && !call.refusal.kind && call.json && !reply_boolean(call.json, &moved))
+        status = call_malformed(&call, error);
+    if (!status && !moved)
+        status = find_why_not_moved(batch->cluster, worker, move, error);
+    call_free(&call);
+    return status;
+}
+
+enum status webhdfs_rename(struct store *store, struct store_move *moves, size_t count,
+                           struct error *error)
+{
+    return batch_run(&(struct batch){cluster_begin(store), .moves = moves}, count, move_one, error);
+}
+
+static enum status delete_one(void *context, size_t item, const struct worker *worker,
+                              struct error *error)
+{
+    const struct batch *batch = context;
+    const char *path = batch->paths[item];
+    struct call call = {"DELETE", "DELETE", path, "delete", .expected = REFUSALS_OF_ABSENCE};
+    call_add(&call, "recursive", "true");
+    struct file_status left;
+    enum status status = run_and_free(batch->cluster, worker, &call, error);
+    if (!status)
+        status = cluster_stat(batch->cluster, worker, path, &left, error);
+    if (!status && left.kind != STORE_MISSING)
+        return error_set(error, STATUS_IO,
+                         "%s is still on HDFS after it was deleted; see who is writing there",
+                         path);
+    return status;
+}
+
+enum status webhdfs_delete(struct store *store, const char *const *paths, size_t count,
+                           struct error *error)
+{
+    return run_on_paths(store, paths, count, delete_one, error);
+}
+
+enum status webhdfs_prune(struct store *store, const char *const *paths, size_t count,
+                          struct error *error)
+{
+    struct cluster *cluster = cluster_begin(store);
+    struct worker worker = worker_inline(&store->settings);
+    enum status status = STATUS_OK;
+    for (size_t i = 0; i < count && !status; i++) {
+        /* HDFS has no rmdir. Its plain delete refuses a full folder, but not a file. */
+        struct file_status found;
+        status = cluster_stat(cluster, &worker, paths[i], &found, error);
+        if (status || found.kind != STORE_FOLDER)
+            continue;
+        struct call call = {"DELETE", "DELETE", paths[i], "remove the folder",
+                            .expected = REFUSALS_OF_ABSENCE | REFUSALS(NOT_EMPTY)};
+        call_add(&call, "recursive", "false");
+        status = run_and_free(cluster, &worker, &call, error);
+    }
+    return status;
+}

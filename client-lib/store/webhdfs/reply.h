@@ -1,0 +1,111 @@
+/* What WebHDFS answers, turned into plain structs. No I/O, and nothing in a reply is trusted.
+ *
+ * A function that returns bool gives false for a reply that lacks the documented shape. Each takes
+ * NULL for "not JSON". Strings that come out point into the reply. */
+#ifndef WEBHDFS_REPLY_H
+#define WEBHDFS_REPLY_H
+
+#include "client-lib/store/store.h"
+#include "client-lib/store/webhdfs/checksum.h"
+#include "proto/buffer.h"
+
+#include <jansson.h>
+
+/* What a failed request means. HTTP statuses say little: most are 403, or 500 from HttpFS. */
+enum refusal_kind {
+    REFUSAL_NONE,
+    REFUSAL_MISSING,
+    REFUSAL_EXISTS,
+    REFUSAL_NOT_A_FOLDER, /* A name above the path is a file. */
+    REFUSAL_NOT_EMPTY,
+    REFUSAL_STILL_OPEN,
+    REFUSAL_NOT_ACTIVE, /* A standby or an observer: try the next NameNode. */
+    REFUSAL_LATER,      /* Safe mode, start-up, overload. */
+    REFUSAL_FAULT,      /* The server's own failure, which may not recur. */
+    REFUSAL_QUOTA,
+    REFUSAL_DENIED,
+    REFUSAL_UNAUTHENTICATED,
+    REFUSAL_BAD_NAME,
+    REFUSAL_UNSUPPORTED,
+    REFUSAL_NOT_WEBHDFS, /* Another kind of server answered. */
+    REFUSAL_BROKEN,      /* Never in a reply: a file's bytes stopped part of the way. */
+    REFUSAL_OTHER,
+};
+
+struct refusal {
+    enum refusal_kind kind;
+    char text[600]; /* The server's reason, in one line. */
+};
+
+/* `secret` is a token that the text must not repeat, or NULL. Nor does it repeat one in a URL. */
+void reply_refusal(long http_status, const json_t *reply, const char *secret,
+                   struct refusal *refusal);
+
+struct file_status {
+    const char *name; /* In a listing. Empty when a file was listed in place of a folder. */
+    enum store_kind kind;
+    uint64_t size_bytes;
+    uint64_t block_bytes;
+    uint64_t file_id; /* With the next and the size, tells one file from its replacement. */
+    uint64_t modified_ms;
+    unsigned mode;
+    bool has_acl;
+    bool encrypted;
+    bool erasure_coded;
+    uint64_t data_units; /* These three describe the erasure code, and are 0 if it is not told. */
+    uint64_t parity_units;
+    uint64_t cell_bytes;
+};
+
+bool reply_file_status(const json_t *reply, struct file_status *status);
+
+/* A page of a listing, from either LISTSTATUS_BATCH or LISTSTATUS. */
+struct listing {
+    const json_t *entries;
+    size_t count;
+    bool more; /* Another page follows. */
+};
+
+bool reply_listing(const json_t *reply, struct listing *listing);
+
+/* A name that comes out is empty or one plain component: never ".", ".." or with a slash. */
+bool reply_listing_entry(const struct listing *listing, size_t index, struct file_status *status);
+
+/* What the NameNode believes of a file's blocks. Starts zeroed. */
+struct block_survey {
+    uint64_t surveyed_bytes; /* Where the next page starts. */
+    bool open;               /* A writer holds it. */
+    bool unconfirmed;        /* Closed, though no DataNode has reported its last block. */
+    bool corrupt;            /* Some block has no good replica. */
+    bool uneven;             /* Some block before the last is not full, as after a concat. */
+    bool short_of_replicas;
+    uint64_t live_replicas; /* These two are of the first block that is short. */
+    uint64_t wanted_replicas;
+};
+
+/* Adds a page of GET_BLOCK_LOCATIONS. An erasure-coded block meets `min_replicas` if it would
+ * survive as many losses as that many replicas would, as far as its code allows. */
+bool reply_blocks(const json_t *reply, const struct file_status *file, unsigned min_replicas,
+                  struct block_survey *survey);
+
+enum checksum_kind {
+    CHECKSUM_FOREIGN, /* Another CRC or chunk size, which only a read-back can stand in for. */
+    CHECKSUM_MD5_OF_CRCS,
+    CHECKSUM_CRC32C,
+};
+
+struct stored_checksum {
+    enum checksum_kind kind;
+    uint8_t digest[CHECKSUM_DIGEST_BYTES];
+    uint32_t crc32c;
+};
+
+bool reply_checksum(const json_t *reply, struct stored_checksum *checksum);
+
+bool reply_boolean(const json_t *reply, bool *value);
+bool reply_defaults(const json_t *reply, uint64_t *block_bytes, uint64_t *replicas);
+
+/* Appends the entries of GETACLSTATUS, separated by commas. */
+bool reply_acl(const json_t *reply, struct buffer *entries);
+
+#endif

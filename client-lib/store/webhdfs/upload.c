@@ -1,0 +1,129 @@
+/* Sends local files, and computes on the way the checksum that HDFS should report for them. */
+#include "client-lib/store/local.h"
+#include "client-lib/store/webhdfs/cluster.h"
+#include "proto/path.h"
+
+#include <stdlib.h>
+
+enum {
+    USUAL_BLOCK_BYTES = 128 * 1024 * 1024,
+    MAX_BLOCKS = 10000, /* The default of dfs.namenode.fs-limits.max-blocks-per-file. */
+};
+
+struct upload {
+    struct source source;
+    struct checksum checksum;
+};
+
+static enum status read_source(void *context, void *bytes, size_t capacity, size_t *count,
+                               struct error *error)
+{
+    struct upload *upload = context;
+    enum status status = source_read(&upload->source, bytes, capacity, count, error);
+    checksum_add(&upload->checksum, bytes, *count);
+    return status;
+}
+
+/* The checksum depends on the block size, so that must be known before the first byte is sent. */
+static enum status learn_defaults(struct cluster *cluster, struct error *error)
+{
+    struct worker worker = worker_inline(&cluster->store.settings);
+    struct call call = {"GET", "GETSERVERDEFAULTS", "/", "read the defaults for",
+                        .expected = REFUSALS(UNSUPPORTED)};
+    enum status status = call_run(cluster, &worker, &call, error);
+    if (!status && !reply_defaults(call.json, &cluster->block_bytes, &cluster->replicas))
+        cluster->block_bytes = USUAL_BLOCK_BYTES;
+    call_free(&call);
+    return status;
+}
+
+/* HttpFS makes missing parents, whatever it is told. */
+static enum status check_parent(struct cluster *cluster, const struct worker *worker,
+                                const char *path, struct error *error)
+{
+    char *parent = path_parent(path);
+    if (!parent)
+        return error_no_memory(error);
+    struct file_status found;
+    enum status status = cluster_stat(cluster, worker, parent, &found, error);
+    if (!status && found.kind != STORE_FOLDER)
+        status = error_set(error, STATUS_ABSENT, "cannot write %s on HDFS: there is no folder %s",
+                           path, parent);
+    free(parent);
+    return status;
+}
+
+static void describe_file(struct call *call, const struct cluster *cluster,
+                          const struct upload *upload)
+{
+    call_add(call, "overwrite", "false");
+    call_add(call, "createparent", "false");
+    call_add(call, "createflag", "create,sync_block"); /* Otherwise no DataNode syncs its disk. */
+    call_add_number(call, "blocksize", upload->checksum.block_bytes);
+    call_add_mode(call, cluster, upload->source.opened.st_mode & S_IXUSR ? 0777 : 0666);
+    unsigned min_replicas = cluster->store.settings.min_replicas;
+    if (min_replicas > (cluster->replicas ? cluster->replicas : 3))
+        call_add_number(call, "replication", min_replicas);
+}
+
+static enum status note_sums(struct upload *upload, struct store_file *file, struct error *error)
+{
+    enum status status = source_finish(&upload->source, &file->seal, error);
+    bool summed = checksum_finish(&upload->checksum, file->native.digest);
+    file->native.block_bytes = summed ? upload->checksum.block_bytes : 0;
+    return status ? status : verdict_whole(file);
+}
+
+static enum status send_file(struct cluster *cluster, struct upload *upload,
+                             struct store_file *file, struct error *error)
+{
+    uint64_t size_bytes = (uint64_t)upload->source.opened.st_size;
+    uint64_t block_bytes = cluster->block_bytes;
+    while (size_bytes / block_bytes >= MAX_BLOCKS)
+        block_bytes *= 2;
+    checksum_start(&upload->checksum, block_bytes);
+
+    struct http_stream stream = {.read = read_source, .size_bytes = size_bytes, .context = upload};
+    struct call call = {"PUT",   "CREATE",           file->path,
+                        "write", .redirected = true, .stream = &stream};
+    call.expected = REFUSALS(BROKEN) | REFUSALS(EXISTS);
+    describe_file(&call, cluster, upload);
+    enum status status = call_run(cluster, upload->source.worker, &call, error);
+    if (!status && call.refusal.kind == REFUSAL_EXISTS && !call.repeated) {
+        status = call_refused(&call, error);
+    } else if (!status && (call.refusal.kind || upload->source.digest.size_bytes < size_bytes)) {
+        /* The DataNode closes what it got under this name, and may do so at any later time. */
+        source_retract(&upload->source);
+        verdict_set(file, STORE_PENDING, "the upload broke off: %s",
+                    call.refusal.kind ? call.refusal.text : "it was accepted before its end");
+    } else if (!status) {
+        status = note_sums(upload, file, error);
+    }
+    call_free(&call);
+    checksum_free(&upload->checksum);
+    return status;
+}
+
+static enum status upload_one(void *context, size_t item, const struct worker *worker,
+                              struct error *error)
+{
+    const struct batch *batch = context;
+    struct store_file *file = &batch->files[item];
+    struct upload upload;
+    enum status status = source_open(&upload.source, file, worker, error);
+    if (!status && cluster_is_gateway(batch->cluster))
+        status = check_parent(batch->cluster, worker, file->path, error);
+    if (!status)
+        status = send_file(batch->cluster, &upload, file, error);
+    source_close(&upload.source);
+    return status;
+}
+
+enum status webhdfs_upload(struct store *store, struct store_file *files, size_t count,
+                           struct error *error)
+{
+    struct batch batch = {cluster_begin(store), .files = files};
+    enum status status =
+        batch.cluster->block_bytes ? STATUS_OK : learn_defaults(batch.cluster, error);
+    return status ? status : batch_run(&batch, count, upload_one, error);
+}

@@ -1,0 +1,21 @@
+/* The URLs that requests go to. No I/O. */
+#ifndef WEBHDFS_URL_H
+#define WEBHDFS_URL_H
+
+#include "proto/buffer.h"
+
+/* Appends a path or a query value, with all but unreserved characters and "/" percent-encoded. */
+void url_append_escaped(struct buffer *url, const char *text);
+size_t url_escaped_length(const char *text);
+
+/* The length of "http[s]://host[:port]" at the start of `url`. 0 if it has another scheme, a user
+ * name, or a character that no host has. */
+size_t url_origin_length(const char *url);
+
+bool url_same_origin(const char *a, const char *b);
+
+/* Appends the URL that a redirect from `from` leads to. False if it must not be followed: it is
+ * not plain HTTP, or it would take data and a token out of TLS. */
+bool url_append_redirect(struct buffer *url, const char *from, const char *location);
+
+#endif

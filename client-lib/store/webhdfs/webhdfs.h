@@ -1,0 +1,24 @@
+/* The store that speaks WebHDFS, to NameNodes or to an HttpFS gateway. */
+#ifndef WEBHDFS_WEBHDFS_H
+#define WEBHDFS_WEBHDFS_H
+
+#include "client-lib/store/store.h"
+
+enum { MAX_NAMENODES = 16 };
+
+/* Where one cluster answers. Starts zeroed. */
+struct webhdfs_addresses {
+    char *urls[MAX_NAMENODES]; /* Each is "http[s]://host:port", and perhaps a gateway's prefix. */
+    size_t count;
+};
+
+/* Takes an http, https, webhdfs or swebhdfs URL. */
+enum status webhdfs_addresses_add(struct webhdfs_addresses *addresses, const char *url,
+                                  struct error *error);
+void webhdfs_addresses_free(struct webhdfs_addresses *addresses);
+
+/* Takes over `addresses`, and leaves them empty. `user` may be NULL. */
+enum status webhdfs_store_open(struct webhdfs_addresses *addresses, const char *user,
+                               unsigned umask, struct store **store, struct error *error);
+
+#endif
