@@ -3,4 +3,6 @@
 pytest_plugins = [
     "support.cluster",
     "support.hdfs_fixtures",
+    "support.sshd",
+    "support.stores",
 ]

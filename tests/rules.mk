@@ -14,7 +14,7 @@ E2E_PROGRAMS := $(patsubst tests/e2e/programs/%.c,$(BUILD)/tests/%,$(wildcard te
 # Everything but the main() functions, under the sanitizers.
 TESTED := $(BUILD)/asan/libtested.a
 
-.PHONY: test test-unit test-e2e test-programs lint lint-format lint-tidy lint-python format
+.PHONY: test test-unit test-e2e test-slow test-programs lint lint-format lint-tidy lint-python format
 
 test: test-unit test-e2e ## Run the unit tests and the end-to-end tests, on a real HDFS
 
@@ -24,10 +24,13 @@ test-unit: ## Run the unit tests, under ASan and UBSan
 	$Qset -e; for test in $(UNIT_TESTS); do $$test; done
 
 test-e2e: test-programs ## Run the end-to-end tests; ARGS='-k word' picks some
-	$Q$(PYTEST) tests/e2e -q $(ARGS)
+	$Q$(PYTEST) tests/e2e -q -m 'not slow' $(ARGS)
+
+test-slow: test-programs hdfs-deps ## Run the end-to-end tests that start a JVM for each step
+	$Q$(PYTEST) tests/e2e -q -m slow $(ARGS)
 
 test-programs: all
-	$Q$(INSTALL_DEPS) test
+	$Q$(INSTALL_DEPS) test stores
 	$Q$(MAKE) -j$(JOBS) $(E2E_PROGRAMS) $(VENV)/ready
 
 $(TESTED): $(call sanitized,$(PROTO_SOURCES) $(filter-out server/main.c,$(SERVER_SOURCES)) $(CLIENT_SOURCES))
