@@ -1,0 +1,120 @@
+/* lock and pin, which hold a lease for a program; and the commands that take a token. */
+#include "client-lib/cli/commands/commands.h"
+#include "client-lib/cli/output.h"
+#include "client-lib/cli/parse.h"
+#include "client-lib/cli/supervise/supervisor.h"
+
+static copyhold_lease_request request_of(const struct call *call)
+{
+    copyhold_lease_request request = COPYHOLD_LEASE_REQUEST_INIT;
+    request.paths = call->operands;
+    request.path_count = (size_t)call->operand_count;
+    request.shared = call_has(call, OPTION_SHARED);
+    request.hold_limit_ms = call->options[OPTION_HOLD_LIMIT].number;
+    return request;
+}
+
+static copyhold_status run_and_release(struct supervisor *supervisor, copyhold_lease *lease)
+{
+    struct call *call = supervisor->call;
+    supervisor->transparent = true;
+    call_record(call, supervisor_run(supervisor, lease, call->program));
+    supervisor_stop(supervisor);
+    return call_record(call, copyhold_release(lease));
+}
+
+copyhold_status command_lock(struct call *call)
+{
+    copyhold_lease_request request = request_of(call);
+    copyhold_lease *lease;
+    struct supervisor supervisor;
+    copyhold_status status = supervisor_open(&supervisor, call);
+    if (!status)
+        status = copyhold_acquire(call->session, &request, &lease);
+    if (!status)
+        status = run_and_release(&supervisor, lease);
+    supervisor_close(&supervisor);
+    return status;
+}
+
+copyhold_status command_pin(struct call *call)
+{
+    int64_t version = call_number(call, OPTION_VERSION, COPYHOLD_CURRENT);
+    copyhold_lease *pin;
+    struct supervisor supervisor;
+    copyhold_status status = supervisor_open(&supervisor, call);
+    if (!status)
+        status = copyhold_pin(call->session, call->operands[0], version, NULL, &pin);
+    if (!status) {
+        supervisor.token_hidden = true;
+        supervisor_export(&supervisor, "COPYHOLD_VERSION",
+                          number_phrase(copyhold_pin_version(pin)).text);
+        status = run_and_release(&supervisor, pin);
+    }
+    supervisor_close(&supervisor);
+    return status;
+}
+
+/* Here --ttl is the detached lease's, and the session keeps the default. */
+static int64_t take_ttl(struct call *call)
+{
+    int64_t ttl_ms = call->options[OPTION_TTL].number;
+    call->options[OPTION_TTL] = (struct option_value){0};
+    return ttl_ms;
+}
+
+copyhold_status command_acquire(struct call *call)
+{
+    copyhold_lease_request request = request_of(call);
+    int64_t ttl_ms = take_ttl(call);
+    uint64_t token;
+    copyhold_status status = call_connect(call);
+    if (!status)
+        status = copyhold_acquire_detached(call->session, &request, ttl_ms, &token);
+    if (status)
+        return status;
+
+    call_set_number(call, "token", (int64_t)token);
+    if (call_has(call, OPTION_JSON))
+        output_json(call->result);
+    else
+        output_line("%s", number_phrase((int64_t)token).text);
+    call->stdout_taken = true;
+    /* Nobody could release a lease whose token was never seen. */
+    if (call_record(call, output_flush()))
+        copyhold_release_detached(call->session, token, NULL);
+    return call->status;
+}
+
+static copyhold_status connect_with_token(struct call *call, uint64_t *token)
+{
+    int64_t number;
+    copyhold_status status = parse_number("TOKEN", call->operands[0], 1, INT64_MAX, &number);
+    if (status)
+        return status;
+    *token = (uint64_t)number;
+    call_set_number(call, "token", number);
+    return call_connect(call);
+}
+
+copyhold_status command_renew(struct call *call)
+{
+    int64_t ttl_ms = take_ttl(call);
+    uint64_t token;
+    copyhold_status status = connect_with_token(call, &token);
+    return status ? status : copyhold_renew_detached(call->session, token, ttl_ms, NULL);
+}
+
+copyhold_status command_release(struct call *call)
+{
+    uint64_t token;
+    copyhold_status status = connect_with_token(call, &token);
+    return status ? status : copyhold_release_detached(call->session, token, NULL);
+}
+
+copyhold_status command_revoke(struct call *call)
+{
+    uint64_t token;
+    copyhold_status status = connect_with_token(call, &token);
+    return status ? status : copyhold_revoke(call->session, token, NULL);
+}

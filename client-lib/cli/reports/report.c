@@ -1,0 +1,144 @@
+/* Fetching reports and reading their fields; status and history. */
+#include "client-lib/cli/reports/report.h"
+
+#include "client-lib/cli/commands/commands.h"
+#include "client-lib/cli/output.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum { DEFAULT_EVENTS = 50 };
+
+copyhold_status report_parse(char *text, json_t **report)
+{
+    json_error_t error;
+    *report = json_loads(text, 0, &error);
+    copyhold_free(text);
+    return *report ? COPYHOLD_OK : fail(COPYHOLD_IO, "cannot read the report: %s", error.text);
+}
+
+copyhold_status report_fetch(struct call *call, const char *topic, const char *path,
+                             json_t **report)
+{
+    copyhold_query query = COPYHOLD_QUERY_INIT;
+    query.path = path;
+    query.job = call->options[OPTION_JOB].text;
+    query.user = call->options[OPTION_USER].text;
+    query.host = call->options[OPTION_HOST].text;
+    if (syntax_takes(call->command, OPTION_LIMIT))
+        query.limit = (uint32_t)call_number(call, OPTION_LIMIT, DEFAULT_EVENTS);
+    char *text;
+    copyhold_status status = call_connect(call);
+    if (!status)
+        status = copyhold_report(call->session, topic, &query, &text);
+    return status ? status : report_parse(text, report);
+}
+
+copyhold_status report_show(struct call *call, const char *topic, void (*print)(const json_t *))
+{
+    json_t *report;
+    copyhold_status status = report_fetch(call, topic, call->operands[0], &report);
+    if (status)
+        return status;
+    if (!call_has(call, OPTION_JSON))
+        print(report);
+    json_object_update(call->result, report);
+    json_decref(report);
+    return COPYHOLD_OK;
+}
+
+const char *field_text(const json_t *object, const char *key)
+{
+    const char *text = json_string_value(json_object_get(object, key));
+    return text ? text : "";
+}
+
+int64_t field_number(const json_t *object, const char *key)
+{
+    return json_integer_value(json_object_get(object, key));
+}
+
+bool field_is(const json_t *object, const char *key, const char *text)
+{
+    return strcmp(field_text(object, key), text) == 0;
+}
+
+struct phrase field_phrase(const json_t *object, const char *key)
+{
+    return number_phrase(field_number(object, key));
+}
+
+struct phrase field_duration(const json_t *object, const char *key)
+{
+    return duration_phrase(field_number(object, key));
+}
+
+char *field_joined(const json_t *object, const char *key, const char *separator)
+{
+    char *text = format("%s", "");
+    size_t i;
+    const json_t *item;
+    json_array_foreach (json_object_get(object, key), i, item)
+        append(&text, "%s%s", i ? separator : "",
+               json_is_string(item) ? json_string_value(item)
+                                    : number_phrase(json_integer_value(item)).text);
+    return text;
+}
+
+void report_add_party(struct table *table, const json_t *party)
+{
+    char *rank = format("%s", field_text(party, "job"));
+    if (*rank)
+        append(&rank, "/%s", field_phrase(party, "rank").text);
+    table_add(table, field_text(party, "user"));
+    table_add(table, field_text(party, "host"));
+    table_add(table, field_number(party, "pid") ? field_phrase(party, "pid").text : "");
+    table_add(table, rank);
+    free(rank);
+}
+
+static void print_status(const json_t *server)
+{
+    output_line("server    %s, version %s, %s, up %s", field_text(server, "server"),
+                field_text(server, "version"), field_text(server, "role"),
+                field_duration(server, "uptime_ms").text);
+    output_line("sessions  %s open, %s expired", field_phrase(server, "sessions").text,
+                field_phrase(server, "expired_sessions_total").text);
+    output_line("leases    %s held, %s granted", field_phrase(server, "leases").text,
+                field_phrase(server, "grants_total").text);
+    output_line("waiters   %s waiting (longest %s), %s timed out",
+                field_phrase(server, "waiters").text,
+                field_duration(server, "longest_wait_ms").text,
+                field_phrase(server, "timeouts_total").text);
+    output_line("jobs      %s", field_phrase(server, "jobs").text);
+    output_line("series    %s", field_phrase(server, "series").text);
+    output_line("files     %s recorded, %s unfinished", field_phrase(server, "files").text,
+                field_phrase(server, "unfinished_files").text);
+    output_line("requests  %s", field_phrase(server, "requests_total").text);
+}
+
+copyhold_status command_status(struct call *call)
+{
+    return report_show(call, "status", print_status);
+}
+
+static void print_history(const json_t *report)
+{
+    struct table *table = table_new("TIME", "EVENT", "?USER", "~?HOST", ">?PID", "~?JOB/RANK",
+                                    "~PATH", "~DETAIL", NULL);
+    size_t i;
+    const json_t *event;
+    json_array_foreach (json_object_get(report, "history"), i, event) {
+        table_add(table, date_phrase(field_number(event, "time_ms")).text);
+        table_add(table, field_text(event, "kind"));
+        report_add_party(table, json_object_get(event, "by"));
+        table_add(table, field_text(event, "path"));
+        table_add(table, field_text(event, "detail"));
+    }
+    table_print(table, TABLE_ALL_ROWS);
+}
+
+copyhold_status command_history(struct call *call)
+{
+    return report_show(call, "history", print_history);
+}

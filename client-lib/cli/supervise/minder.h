@@ -1,0 +1,29 @@
+/* A thread that passes each renewal of a lease on to the watchdog, and notices when the lease is
+ * past hope. It is a thread because a copy may go on while the main one is inside the library. */
+#ifndef CLI_MINDER_H
+#define CLI_MINDER_H
+
+#include "client-lib/cli/supervise/watchdog.h"
+
+#include <pthread.h>
+
+struct minder {
+    const copyhold_lease *lease; /* NULL while the thread is not running. */
+    const struct watchdog *watchdog;
+    int64_t lead_ms;     /* The group is stopped this long before the lease runs out. */
+    int64_t patience_ms; /* How long a doubt may last. */
+
+    pthread_t thread;
+    int quit[2];              /* A pipe. Closing its writing end stops the thread. */
+    int64_t doubted_since_ms; /* 0 while the lease is valid. */
+    atomic_int verdict;       /* COPYHOLD_OK, until COPYHOLD_LOST or COPYHOLD_UNREACHABLE. */
+};
+
+/* Set the first four fields, then call this. */
+copyhold_status minder_start(struct minder *minder);
+void minder_stop(struct minder *minder);
+
+/* The verdict, with its reason as the calling thread's last error. */
+copyhold_status minder_check(const struct minder *minder);
+
+#endif

@@ -1,0 +1,47 @@
+/* Runs the user's program so that no process of its group runs without a valid lease.
+ *
+ *     supervisor_open()                  before the session opens
+ *       supervisor_run(), once or more   when the lease is held
+ *       supervisor_stop()                before it is released
+ *     supervisor_close()
+ *
+ * The main thread waits for the program and passes signals on. The minder's thread tells the
+ * watchdog's process how long the lease is good for. The watchdog stops the group at that time. */
+#ifndef CLI_SUPERVISOR_H
+#define CLI_SUPERVISOR_H
+
+#include "client-lib/cli/call.h"
+#include "client-lib/cli/supervise/minder.h"
+
+struct supervisor {
+    struct call *call;
+    char **environment;      /* The program's. Commands add to it with supervisor_export(). */
+    const copyhold_job *job; /* If set, the program is ended when this job's attempt is. */
+    int64_t grace_ms;        /* From SIGTERM to SIGKILL, if the lease lasts that long. */
+    bool token_hidden;       /* The lease is not one that the program could work under. */
+    bool transparent;        /* The program's exit status is passed on without comment. */
+
+    struct watchdog watchdog;
+    struct minder minder;
+    pid_t child; /* The program, until it has been reaped; then 0. */
+};
+
+/* Starts the watchdog if the call has a program, then connects. Close it whatever the result. */
+copyhold_status supervisor_open(struct supervisor *supervisor, struct call *call);
+void supervisor_close(struct supervisor *supervisor);
+
+void supervisor_export(struct supervisor *supervisor, const char *name, const char *value);
+
+/* Runs a program until it exits, or until the lease, which may be NULL, is lost. What it leaves in
+ * the background goes on. If it fails, the result is COPYHOLD_IO and the call has its exit code. */
+copyhold_status supervisor_run(struct supervisor *supervisor, const copyhold_lease *lease,
+                               char **words);
+
+/* Ends what remains of the group, and returns once it is gone. */
+void supervisor_stop(struct supervisor *supervisor);
+
+/* The call's program, in the forms that the library takes. */
+copyhold_action supervisor_action(struct supervisor *supervisor);
+copyhold_copier supervisor_copier(struct supervisor *supervisor);
+
+#endif

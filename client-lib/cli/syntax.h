@@ -1,0 +1,96 @@
+/* The commands and their options. One table drives parsing and help. */
+#ifndef CLI_SYNTAX_H
+#define CLI_SYNTAX_H
+
+#include <copyhold.h>
+
+struct call;
+
+/* In the order in which help lists them. */
+enum option_id {
+    OPTION_SHARED,
+    OPTION_HOLD_LIMIT,
+    OPTION_EXPECT,
+    OPTION_VERSION,
+    OPTION_FROM,
+    OPTION_KEEP,
+    OPTION_POINTER,
+    OPTION_RECURSIVE,
+    OPTION_SEALED,
+    OPTION_SHA256,
+    OPTION_MIN_REPLICAS,
+    OPTION_PARALLEL,
+    OPTION_PER_NODE,
+    OPTION_NPROC,
+    OPTION_GPU_PER_RANK,
+    OPTION_HOLD,
+    OPTION_LOG,
+    OPTION_LOG_DIR,
+    OPTION_ADDRESS,
+    OPTION_GRACE,
+    OPTION_JOB,
+    OPTION_RANK,
+    OPTION_WORLD,
+    OPTION_RESTART,
+    OPTION_USER,
+    OPTION_HOST,
+    OPTION_LIMIT,
+    OPTION_INTERVAL,
+    OPTION_COUNT,
+    OPTION_CONNECT,
+    OPTION_TTL,
+    OPTION_WAIT,
+    OPTION_JSON,
+    OPTION_QUIET,
+    OPTION_HELP,
+    OPTION_TOTAL
+};
+
+#define TAKES(name) (UINT64_C(1) << OPTION_##name)
+#define COMMON_OPTIONS \
+    (TAKES(CONNECT) | TAKES(TTL) | TAKES(WAIT) | TAKES(JSON) | TAKES(QUIET) | TAKES(HELP))
+
+enum value_kind { VALUE_NONE, VALUE_TEXT, VALUE_NUMBER, VALUE_DURATION };
+
+struct option_syntax {
+    const char *name;     /* With its dashes. */
+    enum value_kind kind; /* What follows it. */
+    const char *value;    /* What help calls that, or NULL. */
+    const char *help;     /* One line. */
+    int64_t least;        /* The range of a number; the least duration, in milliseconds. */
+    int64_t most;
+    const char *alias; /* A short spelling, or NULL. */
+};
+
+/* What may follow "--". */
+enum program_use {
+    PROGRAM_NONE,   /* More operands. */
+    PROGRAM_NEEDED, /* A program, which owns stdout once it has started. */
+    PROGRAM_COPIES  /* Optionally, a program that copies {src} to {dst}. */
+};
+
+enum { ANY_NUMBER = INT32_MAX };
+
+struct command {
+    const char *heading;  /* Set on the first command of each group. */
+    const char *name;     /* NULL ends the table. */
+    const char *synopsis; /* What follows the name. */
+    const char *summary;  /* One line. */
+    const char *details;  /* A paragraph. */
+    const char *example;  /* A line of shell. */
+    int least_operands;
+    int most_operands;
+    uint64_t options; /* Beyond COMMON_OPTIONS. */
+    enum program_use program;
+    copyhold_status (*run)(struct call *call);
+};
+
+extern const struct option_syntax syntax_options[OPTION_TOTAL];
+extern const struct command syntax_commands[];
+
+static inline bool syntax_takes(const struct command *command, enum option_id id)
+{
+    return ((command->options | COMMON_OPTIONS) >> id) & 1;
+}
+
+#endif
