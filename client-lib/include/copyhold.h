@@ -83,7 +83,8 @@ typedef struct copyhold_progress {
     uint64_t total_files;
 } copyhold_progress;
 
-/* How a call waits. Where a call is given none, it uses its session's. */
+/* How a call waits. Where a call is given none, it uses its session's, and where it is given one
+ * with no callback at all, its session's callbacks. */
 typedef struct copyhold_wait {
     size_t size;
     /* The deadline for each wait; 0 tries once. COPYHOLD_DEFAULT is the session's, or else 10
@@ -381,7 +382,8 @@ typedef struct copyhold_job_options {
 copyhold_status copyhold_join(copyhold_session *session, const copyhold_job_options *options,
                               copyhold_job **job);
 
-/* Frees the handle. A `failure` other than NULL ends the attempt, and the others are told it. */
+/* Frees the handle, without waiting for the server. A `failure` other than NULL ends the attempt,
+ * and the others are told it. With none, COPYHOLD_LOST if the attempt had already ended. */
 copyhold_status copyhold_leave(copyhold_job *job, const char *failure);
 
 const char *copyhold_job_name(const copyhold_job *job);
@@ -411,6 +413,35 @@ copyhold_status copyhold_gather(copyhold_job *job, const char *name, const void 
  * dies, only that rank is told, and another takes over. Success is remembered for a week. */
 copyhold_status copyhold_once(copyhold_job *job, const char *key, bool each_node,
                               const copyhold_action *action, const copyhold_wait *wait);
+
+/* ---- Launchers ---- */
+
+/* What the environment says of this process. Where launchers nest, the innermost speaks. */
+typedef struct copyhold_launch {
+    size_t size;
+    /* "copyhold" (its `exec`), "torchrun", "env" (RANK and WORLD_SIZE, as from DeepSpeed),
+     * "openmpi", "mpich", "pals", "jsrun", "srun", "pmi", "pbsdsh", "kubernetes" or "none". */
+    const char *launcher;
+    const char *job; /* $COPYHOLD_JOB, the launcher's, or else the scheduler's. May be NULL. */
+    int32_t rank;
+    int32_t world;      /* COPYHOLD_DEFAULT if neither the launcher nor $COPYHOLD_WORLD says. */
+    int32_t local_rank; /* Among the ranks on this node, or COPYHOLD_DEFAULT if it does not say. */
+    int32_t restart;
+    const char *explanation; /* For people: which variables gave what, and which were ignored. */
+    /* A wrapper that sets $COPYHOLD_MEMBER sets $COPYHOLD_OUTER to this, so that its children can
+     * tell a launcher that was started inside it from one that was around it. */
+    const char *outer;
+} copyhold_launch;
+
+/* Needs no session. *launch is one block, to be freed. COPYHOLD_CONFIG, naming the variables, if
+ * they are malformed or contradict each other. */
+copyhold_status copyhold_detect_launcher(copyhold_launch **launch);
+
+/* Whether this rank is one that logs, if `choice` is "main" (rank 0), "local_main" (the first on
+ * each node) or "all". NULL: $COPYHOLD_LOG_RANKS, or else "main". For a number that is
+ * COPYHOLD_DEFAULT it asks the launcher. */
+copyhold_status copyhold_should_log(const char *choice, int32_t rank, int32_t local_rank,
+                                    bool *should);
 
 /* ---- Reports ---- */
 

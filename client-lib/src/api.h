@@ -23,4 +23,17 @@ copyhold_status api_result(enum status status, const struct error *error);
 /* Turns what a user's callback returned, and gave to copyhold_fail(), into an error. */
 enum status api_callback_result(copyhold_status result, const char *what, struct error *error);
 
+/* Refuses a NULL argument, by name. A macro, so that the static analyser sees the check. */
+#define api_require(pointer, name, error) \
+    ((pointer) ? STATUS_OK : error_set(error, STATUS_INVALID, "the argument `%s` is NULL", name))
+
+/* Longer waits are cut to this, ten years, so that no deadline overflows. */
+#define API_LONGEST_WAIT_MS (INT64_C(3650) * 24 * 60 * 60 * 1000)
+
+/* An environment variable's value, or NULL if it is unset or empty. */
+const char *api_variable(const char *name);
+
+/* Copies text that is only for people to read, made to fit in `size` bytes and to be UTF-8. */
+void api_copy_label(char *label, size_t size, const char *text);
+
 #endif

@@ -8,6 +8,8 @@
 enum status job_join_alone(copyhold_session *session, const struct patience *patience,
                            copyhold_job **job, struct error *error);
 
+copyhold_session *job_session(const copyhold_job *job);
+
 enum status job_barrier(copyhold_job *job, const char *name, const struct patience *patience,
                         struct error *error);
 

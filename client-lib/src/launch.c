@@ -1,0 +1,154 @@
+/* What callers make of the launcher's word: their place in a job, and whether they should log. */
+#include "client-lib/src/api.h"
+#include "client-lib/src/launcher.h"
+#include "proto/text.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static enum status check_options(const copyhold_job_options *options, struct error *error)
+{
+    const char *name = options->name;
+    if (name && (!*name || strlen(name) > MAX_NAME_BYTES || !text_is_utf8(name)))
+        return error_set(error, STATUS_INVALID,
+                         "\"%.300s\" is not a job's name, which is 1 to %d bytes of UTF-8", name,
+                         MAX_NAME_BYTES);
+    if (options->world != COPYHOLD_DEFAULT && (options->world < 1 || options->world > MAX_RANKS))
+        return error_set(error, STATUS_INVALID, "a world size of %d is outside the limit, 1 to %d",
+                         options->world, MAX_RANKS);
+    if (options->rank < COPYHOLD_DEFAULT || options->restart < COPYHOLD_DEFAULT)
+        return error_set(error, STATUS_INVALID, "a rank or a restart count cannot be negative");
+    return STATUS_OK;
+}
+
+static enum status settle_numbers(const copyhold_job_options *options, struct launch *launch,
+                                  struct error *error)
+{
+    bool has_launcher = strcmp(launch->launcher, "none") != 0;
+    bool has_rank = options->rank != COPYHOLD_DEFAULT;
+    bool has_world = options->world != COPYHOLD_DEFAULT;
+    if (!has_launcher && has_rank != has_world && options->world != 1)
+        return error_set(error, STATUS_INVALID,
+                         "no launcher was detected, so give both --rank and --world");
+    if (has_launcher && has_world && !has_rank && launch->world != COPYHOLD_DEFAULT &&
+        launch->world != options->world)
+        return error_set(error, STATUS_INVALID,
+                         "a world size of %d contradicts the launcher (%s); give --rank as well",
+                         options->world, launch->explanation);
+    if (has_rank && has_world)
+        launch->launcher = "none";
+    launch->rank = has_rank ? options->rank : launch->rank;
+    launch->world = has_world ? options->world : launch->world;
+    if (launch->world == COPYHOLD_DEFAULT)
+        return error_set(
+            error, STATUS_INVALID,
+            "the launcher gives no world size (%s); give --world or set COPYHOLD_WORLD",
+            launch->explanation);
+    if (launch->rank >= launch->world)
+        return error_set(error, STATUS_INVALID,
+                         "rank %d is not in a world of %d: ranks count from 0", launch->rank,
+                         launch->world);
+    return STATUS_OK;
+}
+
+enum status launcher_settle(const copyhold_job_options *options, struct launch *launch,
+                            struct error *error)
+{
+    if (check_options(options, error))
+        return error->status;
+    /* Whoever gives everything is not held up by variables that make no sense. */
+    bool is_all_given =
+        options->name && options->rank != COPYHOLD_DEFAULT && options->world != COPYHOLD_DEFAULT;
+    if (launcher_detect(launch, error)) {
+        if (!is_all_given)
+            return error->status;
+        *launch = (struct launch){.launcher = "none"};
+    }
+    bool has_launcher = strcmp(launch->launcher, "none") != 0;
+    if (settle_numbers(options, launch, error))
+        return error->status;
+    if (options->restart != COPYHOLD_DEFAULT)
+        launch->restart = options->restart;
+
+    if (options->name)
+        snprintf(launch->job, sizeof launch->job, "%s", options->name);
+    else if (!has_launcher && launch->world == 1 && !api_variable("COPYHOLD_JOB"))
+        launch->job[0] = '\0'; /* Two commands of one batch script are not one rank. */
+    if (!*launch->job && launch->world > 1)
+        return error_set(error, STATUS_INVALID,
+                         "nothing names this job of %d ranks; give --job or set COPYHOLD_JOB, the "
+                         "same in every rank",
+                         launch->world);
+    return STATUS_OK;
+}
+
+copyhold_status copyhold_detect_launcher(copyhold_launch **launch)
+{
+    struct error error;
+    if (api_require(launch, "launch", &error))
+        return api_result(error.status, &error);
+    *launch = NULL;
+    struct {
+        copyhold_launch public;
+        struct launch found; /* Holds the strings. */
+    } *block = malloc(sizeof *block);
+    enum status status = block ? launcher_detect(&block->found, &error) : error_no_memory(&error);
+    if (status) {
+        free(block);
+        return api_result(status, &error);
+    }
+    const struct launch *found = &block->found;
+    block->public = (copyhold_launch){
+        .size = sizeof block->public,
+        .launcher = found->launcher,
+        .job = *found->job ? found->job : NULL,
+        .rank = found->rank,
+        .world = found->world,
+        .local_rank = found->local_rank,
+        .restart = found->restart,
+        .explanation = found->explanation,
+        .outer = found->outer,
+    };
+    *launch = &block->public;
+    return COPYHOLD_OK;
+}
+
+static enum status is_chosen(const char *choice, int32_t rank, int32_t local_rank, bool *should,
+                             struct error *error)
+{
+    bool is_local = strcmp(choice, "local_main") == 0;
+    *should = strcmp(choice, "all") == 0;
+    if (*should)
+        return STATUS_OK;
+    if (!is_local && strcmp(choice, "main") != 0)
+        return error_set(error, STATUS_INVALID,
+                         "\"%s\" does not say which ranks log; choose main, local_main or all",
+                         choice);
+    int32_t number = is_local ? local_rank : rank;
+    if (number == COPYHOLD_DEFAULT) {
+        struct launch launch;
+        if (launcher_detect(&launch, error))
+            return error->status;
+        number = is_local ? launch.local_rank : launch.rank;
+        if (number == COPYHOLD_DEFAULT)
+            return error_set(error, STATUS_CONFIG,
+                             "local_main needs a local rank, and the launcher gives none (%s); run "
+                             "under `copyhold exec`, which works it out",
+                             launch.explanation);
+    }
+    *should = number == 0;
+    return STATUS_OK;
+}
+
+copyhold_status copyhold_should_log(const char *choice, int32_t rank, int32_t local_rank,
+                                    bool *should)
+{
+    struct error error;
+    if (api_require(should, "should", &error))
+        return api_result(error.status, &error);
+    if (!choice)
+        choice = api_variable("COPYHOLD_LOG_RANKS");
+    return api_result(is_chosen(choice ? choice : "main", rank, local_rank, should, &error),
+                      &error);
+}

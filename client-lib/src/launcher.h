@@ -1,0 +1,32 @@
+/* Who this process is in its job, from the variables that its launcher set. */
+#ifndef SRC_LAUNCHER_H
+#define SRC_LAUNCHER_H
+
+#include "proto/bounds.h"
+#include "proto/error.h"
+
+#include <copyhold.h>
+
+/* As copyhold_launch, which says what each field means. */
+struct launch {
+    const char *launcher;
+    char job[MAX_NAME_BYTES + 1]; /* "" if nothing names it. */
+    int32_t rank;
+    int32_t world;
+    int32_t local_rank;
+    int32_t restart;
+    char explanation[1024];
+    char outer[256];
+};
+
+/* STATUS_CONFIG, naming them, if the variables are malformed or contradict each other. */
+enum status launcher_detect(struct launch *launch, struct error *error);
+
+/* Fills in what `options` leave to the launcher. `job` is "" for a fresh job of one. */
+enum status launcher_settle(const copyhold_job_options *options, struct launch *launch,
+                            struct error *error);
+
+/* $COPYHOLD_MEMBER, or 0. */
+enum status launcher_wrapper(uint64_t *member, struct error *error);
+
+#endif

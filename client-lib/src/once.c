@@ -1,0 +1,109 @@
+/* Running a step once: runners take turns by a lease, and the first to succeed records it. */
+#include "client-lib/src/api.h"
+#include "client-lib/src/job.h"
+#include "client-lib/src/lease.h"
+#include "proto/bounds.h"
+#include "proto/text.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* Escaped so that any name is one component, and two names are never the same one. */
+static void append_component(struct buffer *path, const char *name)
+{
+    bool is_special = strcmp(name, ".") == 0 || strcmp(name, "..") == 0 || strcmp(name, "*") == 0;
+    buffer_append(path, "/", 1);
+    for (; *name; name++) {
+        if (is_special || *name == '/' || *name == '%')
+            buffer_printf(path, "%%%02X", (unsigned)*name);
+        else
+            buffer_append(path, name, 1);
+    }
+}
+
+static char *step_path(const copyhold_job *job, const char *key, bool each_node)
+{
+    const copyhold_session *session = job_session(job);
+    struct buffer path = {0};
+    buffer_printf(&path, "once://%s", session_welcome(session)->user);
+    append_component(&path, copyhold_job_name(job));
+    append_component(&path, key);
+    if (each_node)
+        append_component(&path, session_host(session));
+    else
+        buffer_printf(&path, "/*");
+    return buffer_take(&path);
+}
+
+/* Asks whether the step is done, or with a token says that it is. */
+static enum status consult(copyhold_session *session, char *path, uint64_t token,
+                           const struct patience *patience, bool *is_done, struct error *error)
+{
+    Wire__Once once = WIRE__ONCE__INIT;
+    once.path = path;
+    once.token = token;
+    Wire__Request request = WIRE__REQUEST__INIT;
+    request.body_case = WIRE__REQUEST__BODY_ONCE;
+    request.once = &once;
+    if (token)
+        return session_call(session, &request, WIRE__REPLY__BODY__NOT_SET, patience, NULL, error);
+    Wire__Reply *reply;
+    enum status status =
+        session_call(session, &request, WIRE__REPLY__BODY_OUTCOME, patience, &reply, error);
+    if (status == STATUS_OK) {
+        *is_done = reply->outcome->done;
+        session_free_reply(reply);
+    }
+    return status;
+}
+
+static enum status run_once(copyhold_session *session, char *path, const copyhold_action *action,
+                            const struct patience *patience, struct error *error)
+{
+    bool is_done = false;
+    enum status status = consult(session, path, 0, patience, &is_done, error);
+    if (status || is_done)
+        return status;
+
+    Wire__Acquire acquire = WIRE__ACQUIRE__INIT;
+    acquire.paths = &path;
+    acquire.n_paths = 1;
+    acquire.within = session_inherited_token(session);
+    copyhold_lease *turn;
+    if ((status = lease_acquire(session, &acquire, patience, &turn, error)))
+        return status;
+    status = consult(session, path, 0, patience, &is_done, error);
+    if (status == STATUS_OK && !is_done) {
+        status = api_callback_result(action->run(action->context, turn), "the step", error);
+        if (action->stop)
+            action->stop(action->context);
+        if (status == STATUS_OK)
+            status = consult(session, path, copyhold_lease_token(turn), patience, &is_done, error);
+    }
+    lease_release(turn);
+    return status;
+}
+
+copyhold_status copyhold_once(copyhold_job *job, const char *key, bool each_node,
+                              const copyhold_action *action, const copyhold_wait *wait)
+{
+    struct error error;
+    struct patience patience;
+    copyhold_action ours = COPYHOLD_ACTION_INIT;
+    if (api_require(job, "job", &error) || api_require(key, "key", &error) ||
+        api_read_wait(job_session(job), wait, &patience, NULL, &error) ||
+        api_read_options(&ours, action, "copyhold_action", &error) ||
+        api_require(ours.run, "action->run", &error))
+        return api_result(error.status, &error);
+    if (!*key || strlen(key) > MAX_NAME_BYTES || !text_is_utf8(key)) {
+        error_format(&error, STATUS_INVALID,
+                     "\"%.300s\" is not a step's key, which is 1 to %d bytes of UTF-8", key,
+                     MAX_NAME_BYTES);
+        return api_result(error.status, &error);
+    }
+    char *path = step_path(job, key, each_node);
+    enum status status =
+        path ? run_once(job_session(job), path, &ours, &patience, &error) : error_no_memory(&error);
+    free(path);
+    return api_result(status, &error);
+}

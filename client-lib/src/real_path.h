@@ -1,0 +1,11 @@
+/* realpath(), for paths that need not exist. */
+#ifndef SRC_REAL_PATH_H
+#define SRC_REAL_PATH_H
+
+#include "proto/error.h"
+
+/* Makes `path` absolute and follows its symbolic links as the kernel would, so ".." after a link
+ * leaves the link's target. What does not exist is taken as written. *real is to be freed. */
+enum status real_path_resolve(const char *path, char **real, struct error *error);
+
+#endif

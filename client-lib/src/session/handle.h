@@ -1,0 +1,47 @@
+/* What is behind a copyhold_session, for the code that makes leases and jobs out of its calls. */
+#ifndef SESSION_HANDLE_H
+#define SESSION_HANDLE_H
+
+#include "client-lib/src/session.h"
+#include "client-lib/src/session/pump.h"
+
+struct copyhold_session {
+    struct logic logic; /* Under the pump's lock. The rest does not change once it is open. */
+    struct pump *pump;
+    bool is_forked; /* This is a child's copy of its parent's session. */
+    struct connect_file file;
+    copyhold_wait wait;
+    uint64_t inherited_token;
+    Wire__Process process; /* Points to the three below. */
+    char host[MAX_NAME_BYTES + 1];
+    char login[MAX_NAME_BYTES + 1];
+    char program[MAX_NAME_BYTES + 1];
+};
+
+/* Refuses NULL, and a session from before a fork(). */
+enum status session_usable(const copyhold_session *session, struct error *error);
+
+/* As session_call(), but gives the answered call, which holds the lease or membership that it won
+ * until session_drop(). Its `reply` and `held` may be read without the lock. */
+enum status session_claim(copyhold_session *session, Wire__Request *request,
+                          Wire__Reply__BodyCase expected, const struct patience *patience,
+                          struct call **call, struct error *error);
+
+/* Gives back what `call` holds, without waiting. Returns whether that had already ended, and if so
+ * says why in `error`, which may be NULL. */
+enum status session_drop(copyhold_session *session, struct call *call, struct error *error);
+
+/* STATUS_LOST, with the reason, if the session has ended or what `call` holds has. Needs the lock.
+ */
+enum status session_check_ended(const copyhold_session *session, const struct call *call,
+                                struct error *error);
+
+/* Waits for the first Welcome. */
+enum status session_await_welcome(copyhold_session *session, const struct patience *patience,
+                                  struct error *error);
+
+/* Waits while what `call` holds is in doubt. */
+enum status session_await_valid(copyhold_session *session, const struct call *call,
+                                const struct patience *patience, struct error *error);
+
+#endif
