@@ -1,7 +1,8 @@
-/* The checks and errors that are the same for several drivers. */
+/* The checks, steps and errors that are the same for several drivers. */
 #include "client-lib/store/driver.h"
 
 #include <limits.h>
+#include <stdlib.h>
 #include <string.h>
 
 enum status driver_check_unix_path(struct store *store, const char *path, struct error *error)
@@ -22,6 +23,36 @@ enum status driver_check_unix_path(struct store *store, const char *path, struct
                              (int)length, path, length, NAME_MAX);
     }
     return STATUS_OK;
+}
+
+enum status driver_delete_until_gone(struct store *store, driver_deleter *delete_seen,
+                                     const char *const *paths, size_t count, struct error *error)
+{
+    struct store_entry *entries = calloc(count, sizeof *entries);
+    if (!entries)
+        return error_no_memory(error);
+    for (size_t i = 0; i < count; i++)
+        entries[i].path = paths[i];
+    const struct patience *patience = store->settings.patience;
+    struct backoff backoff = backoff_start(patience, patience->store_wait_ms);
+    enum status status;
+    for (int attempts = 0; !(status = store_stat(store, entries, count, error)); attempts++) {
+        size_t left = 0;
+        while (left < count && entries[left].kind == STORE_MISSING)
+            left++;
+        if (left == count)
+            break;
+        error_format(error, STATUS_IO,
+                     "cannot delete %s: the store keeps it, or a program is adding files to it",
+                     paths[left]);
+        status = attempts < 2 || backoff_pause(&backoff, error)
+                     ? delete_seen(store, entries, count, error)
+                     : error->status;
+        if (status)
+            break;
+    }
+    free(entries);
+    return status;
 }
 
 enum status driver_folder_in_the_way(const char *path, struct error *error)

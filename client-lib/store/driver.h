@@ -43,6 +43,14 @@ enum status driver_check_unix_path(struct store *store, const char *path, struct
 /* A `check_path` for HDFS, however it is reached. */
 enum status hdfs_check_path(struct store *store, const char *path, struct error *error);
 
+/* Tries once to delete those of the entries that are not STORE_MISSING. */
+typedef enum status driver_deleter(struct store *store, const struct store_entry *entries,
+                                   size_t count, struct error *error);
+
+/* A `delete_paths` that looks and deletes by turns, since a late writer may still add names. */
+enum status driver_delete_until_gone(struct store *store, driver_deleter *delete_seen,
+                                     const char *const *paths, size_t count, struct error *error);
+
 /* The errors for a rename that meets a folder, and for a folder that cannot be made. */
 enum status driver_folder_in_the_way(const char *path, struct error *error);
 enum status driver_file_in_the_way(const char *folder, struct error *error);

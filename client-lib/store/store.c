@@ -4,18 +4,14 @@
 
 #include <string.h>
 
-enum {
-    SEALING_WORKERS = 4
-};
+enum { SEALING_WORKERS = 4 };
 
 static const struct {
     const char *scheme;
     store_opener *open;
 } drivers[] = {
-    {"file", posix_store_open},
-    {"hdfs", hdfs_store_open},
-    {"webhdfs", hdfs_store_open},
-    {"swebhdfs", hdfs_store_open},
+    {"file", posix_store_open},   {"sftp", sftp_store_open},     {"hdfs", hdfs_store_open},
+    {"webhdfs", hdfs_store_open}, {"swebhdfs", hdfs_store_open},
 };
 
 enum status store_open(const struct store_settings *settings, struct store **store,

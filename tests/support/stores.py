@@ -23,6 +23,8 @@ from support.store_tool import StoreTool
 
 KINDS = [
     "posix",
+    "sftp",
+    "plain_sftp",
 ]
 
 AWKWARD_NAMES = [

@@ -13,7 +13,7 @@
 #include <unistd.h>
 
 /* Makes the folder that is the first `length` bytes of `path`. Returns 0 or an errno. */
-static int make_one(const char *path, size_t length, struct changed_folders *changed)
+static int make_one(const char *path, size_t length, struct parents *changed)
 {
     char folder[PATH_MAX];
     if (snprintf(folder, sizeof folder, "%.*s", (int)length, path) >= PATH_MAX)
@@ -25,11 +25,11 @@ static int make_one(const char *path, size_t length, struct changed_folders *cha
     /* EEXIST comes from a race with another rank, or from a request that NFS sent twice. */
     if (mkdir(folder, 0777) != 0 && errno != EEXIST)
         return errno;
-    posix_note_parent(changed, path, length);
+    parents_add(changed, path, length);
     return 0;
 }
 
-static int make_with_parents(const char *path, size_t length, struct changed_folders *changed)
+static int make_with_parents(const char *path, size_t length, struct parents *changed)
 {
     size_t made = length;
     int number = 0;
@@ -89,7 +89,7 @@ static int make_alike(int parent, const char *name)
     return child;
 }
 
-static int make_staging(const char *path, size_t length, struct changed_folders *changed)
+static int make_staging(const char *path, size_t length, struct parents *changed)
 {
     size_t parent_length = path_parent_length(path, length);
     int number = make_with_parents(path, parent_length, changed);
@@ -101,7 +101,7 @@ static int make_staging(const char *path, size_t length, struct changed_folders 
     int staging = parent < 0 ? -1 : make_alike(parent, path_name(path));
     int trash = staging < 0 ? -1 : make_alike(staging, "trash");
     number = trash < 0 ? errno : posix_sync(staging);
-    posix_note_parent(changed, path, length);
+    parents_add(changed, path, length);
 
     const int opened[] = {parent, staging, trash};
     for (size_t i = 0; i < sizeof opened / sizeof *opened && opened[i] >= 0; i++)
@@ -109,16 +109,14 @@ static int make_staging(const char *path, size_t length, struct changed_folders 
     return number;
 }
 
-typedef int folder_maker(const char *path, size_t length, struct changed_folders *changed);
+typedef int folder_maker(const char *path, size_t length, struct parents *changed);
 
 static enum status make_each(struct store *store, folder_maker *make, const char *const *folders,
                              size_t count, struct error *error)
 {
     /* Someone may prune a parent that is still empty, between two of our steps. */
-    enum {
-        ATTEMPTS = 10
-    };
-    struct changed_folders changed = {0};
+    enum { ATTEMPTS = 10 };
+    struct parents changed = {0};
     enum status status = STATUS_OK;
     for (size_t i = 0; i < count && !status; i++) {
         int number = ENOENT;
@@ -146,11 +144,11 @@ enum status posix_make_staging(struct store *store, const char *const *folders, 
 enum status posix_prune(struct store *store, const char *const *folders, size_t count,
                         struct error *error)
 {
-    struct changed_folders changed = {0};
+    struct parents changed = {0};
     enum status status = STATUS_OK;
     for (size_t i = 0; i < count && !status; i++) {
         if (rmdir(folders[i]) == 0)
-            posix_note_parent(&changed, folders[i], strlen(folders[i]));
+            parents_add(&changed, folders[i], strlen(folders[i]));
         else if (errno != ENOTEMPTY && errno != EEXIST && errno != EBUSY &&
                  !posix_is_missing(errno))
             status = error_from_errno(error, errno, "cannot remove the folder %s", folders[i]);

@@ -35,15 +35,15 @@ static enum status rename_one(struct store_move *move, struct error *error)
 enum status posix_rename(struct store *store, struct store_move *moves, size_t count,
                          struct error *error)
 {
-    struct changed_folders changed = {0};
+    struct parents changed = {0};
     enum status status = STATUS_OK;
     for (size_t i = 0; i < count && !status; i++) {
         status = patience_check(store->settings.patience, error);
         if (!status)
             status = rename_one(&moves[i], error);
         /* Whatever the outcome: a rename that was sent twice has happened. */
-        posix_note_parent(&changed, moves[i].from, strlen(moves[i].from));
-        posix_note_parent(&changed, moves[i].to, strlen(moves[i].to));
+        parents_add(&changed, moves[i].from, strlen(moves[i].from));
+        parents_add(&changed, moves[i].to, strlen(moves[i].to));
     }
     return posix_sync_folders(store, &changed, status, error);
 }
@@ -125,10 +125,10 @@ static enum status delete_one(void *context, size_t item, const struct worker *w
 enum status posix_delete(struct store *store, const char *const *paths, size_t count,
                          struct error *error)
 {
-    struct changed_folders changed = {0};
+    struct parents changed = {0};
     enum status status =
         parallel_run(&store->settings, POSIX_WORKERS, count, delete_one, (void *)paths, error);
     for (size_t i = 0; i < count; i++)
-        posix_note_parent(&changed, paths[i], strlen(paths[i]));
+        parents_add(&changed, paths[i], strlen(paths[i]));
     return posix_sync_folders(store, &changed, status, error);
 }

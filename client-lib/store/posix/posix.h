@@ -6,14 +6,12 @@
 #define STORE_POSIX_POSIX_H
 
 #include "client-lib/store/driver.h"
-#include "proto/buffer.h"
+#include "client-lib/store/parents.h"
 
 #include <errno.h>
 
 /* A worker mostly waits for a disk or a server, so there are more of them than of cores. */
-enum {
-    POSIX_WORKERS = 8
-};
+enum { POSIX_WORKERS = 8 };
 
 /* Whether an errno says that there is nothing by that name. */
 static inline bool posix_is_missing(int number)
@@ -33,17 +31,9 @@ bool posix_is_node_local(struct store *store, const char *path);
 
 /* sync.c */
 
-/* The folders whose entries a batch changed, so that each is synced once. Starts zeroed. */
-struct changed_folders {
-    struct buffer spans; /* Each points into a path, which must last until the sync. */
-};
-
-/* Notes the parent of the path that is the first `length` bytes. */
-void posix_note_parent(struct changed_folders *changed, const char *path, size_t length);
-
-/* Syncs them if `status`, the batch's result so far, is STATUS_OK. Frees them in any case. */
-enum status posix_sync_folders(struct store *store, struct changed_folders *changed,
-                               enum status status, struct error *error);
+/* Syncs the noted folders if `status`, the batch's result so far, is STATUS_OK. Frees them. */
+enum status posix_sync_folders(struct store *store, struct parents *changed, enum status status,
+                               struct error *error);
 
 /* Returns 0 or an errno. A filesystem that cannot sync has nothing more to give, and passes. */
 int posix_sync(int fd);

@@ -2,34 +2,11 @@
 #include "client-lib/store/posix/posix.h"
 
 #include "client-lib/store/local.h"
-#include "proto/path.h"
 
 #include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
-
-struct span {
-    const char *path;
-    size_t length;
-};
-
-static int compare_spans(const void *left, const void *right)
-{
-    const struct span *a = left, *b = right;
-    if (a->length != b->length)
-        return a->length < b->length ? -1 : 1;
-    return memcmp(a->path, b->path, a->length);
-}
-
-void posix_note_parent(struct changed_folders *changed, const char *path, size_t length)
-{
-    struct span parent = {path, path_parent_length(path, length)};
-    if (parent.length > 0)
-        buffer_append(&changed->spans, &parent, sizeof parent);
-}
 
 int posix_sync(int fd)
 {
@@ -55,21 +32,15 @@ static enum status sync_one(void *context, size_t item, const struct worker *wor
                                                : STATUS_OK;
 }
 
-enum status posix_sync_folders(struct store *store, struct changed_folders *changed,
-                               enum status status, struct error *error)
+enum status posix_sync_folders(struct store *store, struct parents *changed, enum status status,
+                               struct error *error)
 {
-    struct span *spans = (struct span *)changed->spans.bytes;
-    size_t count = changed->spans.length / sizeof *spans;
-    if (!status && changed->spans.failed)
-        status = error_no_memory(error);
-    if (!status && count > 0) {
-        qsort(spans, count, sizeof *spans, compare_spans);
-        size_t distinct = 1;
-        for (size_t i = 1; i < count; i++)
-            if (compare_spans(&spans[i], &spans[distinct - 1]) != 0)
-                spans[distinct++] = spans[i];
-        status = parallel_run(&store->settings, POSIX_WORKERS, distinct, sync_one, spans, error);
-    }
-    buffer_free(&changed->spans);
+    struct span *folders;
+    size_t count;
+    if (!status)
+        status = parents_list(changed, &folders, &count, error);
+    if (!status)
+        status = parallel_run(&store->settings, POSIX_WORKERS, count, sync_one, folders, error);
+    parents_free(changed);
     return status;
 }

@@ -190,12 +190,12 @@ static enum status prove_one(void *context, size_t item, const struct worker *wo
 enum status posix_prove(struct store *store, struct store_file *files, size_t count,
                         struct error *error)
 {
-    struct changed_folders changed = {0};
+    struct parents changed = {0};
     enum status status =
         parallel_run(&store->settings, POSIX_WORKERS, count, prove_one, files, error);
     for (size_t i = 0; i < count && !status; i++)
         if (files[i].verdict == STORE_WHOLE)
-            posix_note_parent(&changed, files[i].path, strlen(files[i].path));
+            parents_add(&changed, files[i].path, strlen(files[i].path));
     return posix_sync_folders(store, &changed, status, error);
 }
 

@@ -1,0 +1,238 @@
+/* Starting a program, and waiting on it in steps short enough to be interrupted. */
+#include "client-lib/store/child.h"
+
+#include "proto/clock.h"
+#include "proto/text.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <spawn.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#ifndef POSIX_SPAWN_SETSID /* Before glibc 2.26. */
+#define POSIX_SPAWN_SETSID POSIX_SPAWN_SETPGROUP
+#endif
+
+enum {
+    READ_BYTES = 256 * 1024,
+    MOST_COMPLAINT_BYTES = 4 * 1024 * 1024,
+    FIRST_NOTICE_MS = 5 * 1000,
+    NEXT_NOTICE_MS = 30 * 1000,
+};
+
+/* Our environment with `setting` in it. Only the array is to be freed. */
+static char **environment_with(const char *setting)
+{
+    size_t count = 0, kept = 0;
+    while (environ && environ[count])
+        count++;
+    char **copy = calloc(count + 2, sizeof *copy);
+    for (size_t i = 0; copy && i < count; i++)
+        if (!setting || strncmp(environ[i], setting, strcspn(setting, "=") + 1) != 0)
+            copy[kept++] = environ[i];
+    if (copy)
+        copy[kept] = (char *)setting;
+    return copy;
+}
+
+/* Returns 0 or an errno. */
+static int spawn(pid_t *pid, const char *const *argv, const char *setting, int data_fd,
+                 int complaints_fd)
+{
+    sigset_t none, all;
+    sigemptyset(&none);
+    sigfillset(&all);
+    posix_spawnattr_t attributes;
+    posix_spawnattr_init(&attributes);
+    posix_spawnattr_setsigmask(&attributes, &none);
+    posix_spawnattr_setsigdefault(&attributes, &all);
+    posix_spawnattr_setflags(&attributes,
+                             POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
+    posix_spawn_file_actions_t actions;
+    posix_spawn_file_actions_init(&actions);
+
+    char **environment = environment_with(setting);
+    int number = ENOMEM;
+    if (environment && posix_spawn_file_actions_adddup2(&actions, data_fd, STDIN_FILENO) == 0 &&
+        posix_spawn_file_actions_adddup2(&actions, data_fd, STDOUT_FILENO) == 0 &&
+        posix_spawn_file_actions_adddup2(&actions, complaints_fd, STDERR_FILENO) == 0)
+        number = posix_spawnp(pid, argv[0], &actions, &attributes, (char **)argv, environment);
+    free(environment);
+    posix_spawn_file_actions_destroy(&actions);
+    posix_spawnattr_destroy(&attributes);
+    return number;
+}
+
+static void close_once(int *fd)
+{
+    if (*fd >= 0)
+        close(*fd);
+    *fd = -1;
+}
+
+/* Sockets, since a write to a pipe can raise SIGPIPE. Both lie above the standard streams, which
+ * a daemon may have closed. */
+static bool open_pair(int pair[2])
+{
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) != 0)
+        return false;
+    for (int i = 0; i < 2; i++) {
+        int low = pair[i];
+        if (low <= STDERR_FILENO) {
+            pair[i] = fcntl(low, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+            close(low);
+        }
+    }
+    return pair[0] >= 0 && pair[1] >= 0;
+}
+
+static void note_activity(struct child *child)
+{
+    child->heard_ms = clock_now_ms();
+    child->notice_ms = child->heard_ms + FIRST_NOTICE_MS;
+}
+
+enum status child_start(struct child *child, const char *const *argv, const char *setting,
+                        const char *role, int64_t silence_ms, struct error *error)
+{
+    int data[2] = {-1, -1}, complaints[2] = {-1, -1};
+    pid_t pid = 0;
+    int number = open_pair(data) && open_pair(complaints)
+                     ? spawn(&pid, argv, setting, data[1], complaints[1])
+                     : errno;
+    close_once(&data[1]);
+    close_once(&complaints[1]);
+    if (!number) {
+        *child = (struct child){pid, role, silence_ms, .data_fd = data[0],
+                                .complaints_fd = complaints[0]};
+        note_activity(child);
+        return STATUS_OK;
+    }
+    *child = (struct child){0};
+    close_once(&data[0]);
+    close_once(&complaints[0]);
+    if (number == ENOENT)
+        return error_set(error, STATUS_CONFIG,
+                         "cannot reach %s: there is no `%s` command; install it, or add it to PATH",
+                         role, argv[0]);
+    return error_from_errno(error, number, "cannot run %s", argv[0]);
+}
+
+/* Reads what is there, and closes *fd at its end. Returns whether any bytes came. */
+static bool collect(int *fd, struct buffer *buffer, size_t most_bytes)
+{
+    char *room = *fd >= 0 ? buffer_reserve(buffer, most_bytes) : NULL;
+    if (!room)
+        return false;
+    ssize_t got = recv(*fd, room, most_bytes, MSG_DONTWAIT);
+    buffer_grew(buffer, got > 0 ? (size_t)got : 0);
+    if (got == 0 || (got < 0 && errno != EAGAIN && errno != EINTR))
+        close_once(fd);
+    return got > 0;
+}
+
+static bool collect_complaints(struct child *child)
+{
+    if (child->complaints.length > MOST_COMPLAINT_BYTES)
+        buffer_consume(&child->complaints, MOST_COMPLAINT_BYTES / 2);
+    return collect(&child->complaints_fd, &child->complaints, 4096);
+}
+
+static enum status mind_the_time(struct child *child, const struct patience *patience,
+                                 struct error *error)
+{
+    int64_t now_ms = clock_now_ms();
+    if (now_ms - child->heard_ms >= child->silence_ms)
+        return error_set(error, STATUS_UNREACHABLE, "%s did not answer for %s", child->role,
+                         text_of_duration(child->silence_ms).text);
+    if (now_ms >= child->notice_ms) {
+        patience_notice(patience, "waiting for %s", child->role);
+        child->notice_ms = now_ms + NEXT_NOTICE_MS;
+    }
+    return patience_check(patience, error);
+}
+
+/* One short wait for `events` on its data, or for anything to read. */
+static enum status step(struct child *child, short events, int wait_ms,
+                        const struct patience *patience, struct error *error)
+{
+    struct pollfd watched[] = {{child->data_fd, (short)(events | POLLIN)},
+                               {child->complaints_fd, POLLIN}};
+    poll(watched, 2, wait_ms);
+    if (watched[1].revents)
+        collect_complaints(child);
+    if (watched[0].revents & ~POLLOUT)
+        collect(&child->data_fd, &child->output, READ_BYTES);
+    if (watched[0].revents)
+        note_activity(child);
+    if (child->output.failed || child->complaints.failed)
+        return error_no_memory(error);
+    return mind_the_time(child, patience, error);
+}
+
+enum status child_send(struct child *child, const void *bytes, size_t count,
+                       const struct patience *patience, struct error *error)
+{
+    enum status status = STATUS_OK;
+    note_activity(child);
+    for (size_t done = 0; done < count && child->data_fd >= 0 && !status;) {
+        ssize_t sent = send(child->data_fd, (const char *)bytes + done, count - done,
+                            MSG_DONTWAIT | MSG_NOSIGNAL);
+        if (sent > 0)
+            done += (size_t)sent;
+        else
+            status = step(child, errno == EAGAIN ? POLLOUT : 0, INTERRUPT_POLL_MS, patience, error);
+    }
+    return status;
+}
+
+enum status child_receive(struct child *child, const struct patience *patience, struct error *error)
+{
+    enum status status = STATUS_OK;
+    size_t before = child->output.length;
+    note_activity(child);
+    while (child->output.length == before && child->data_fd >= 0 && !status)
+        status = step(child, 0, INTERRUPT_POLL_MS, patience, error);
+    return status;
+}
+
+enum status child_await(struct child *child, const struct patience *patience, int *exit_status,
+                        struct error *error)
+{
+    int how;
+    pid_t ended;
+    while ((ended = waitpid(child->pid, &how, WNOHANG)) == 0) {
+        enum status status = step(child, 0, 2, patience, error);
+        if (status)
+            return status;
+    }
+    *exit_status = ended < 0        ? CHILD_EXIT_UNKNOWN
+                   : WIFEXITED(how) ? WEXITSTATUS(how)
+                                    : 128 + WTERMSIG(how);
+    child->pid = 0;
+    while (collect_complaints(child))
+        continue;
+    return child->complaints.failed ? error_no_memory(error) : STATUS_OK;
+}
+
+void child_end(struct child *child)
+{
+    if (!child->role)
+        return;
+    /* The number is safe to use only while it is our own unreaped child. After a fork it is not. */
+    if (child->pid > 0 && waitpid(child->pid, NULL, WNOHANG) == 0) {
+        kill(-child->pid, SIGKILL);
+        TEMP_FAILURE_RETRY(waitpid(child->pid, NULL, 0));
+    }
+    close_once(&child->data_fd);
+    close_once(&child->complaints_fd);
+    buffer_free(&child->output);
+    buffer_free(&child->complaints);
+    *child = (struct child){0};
+}

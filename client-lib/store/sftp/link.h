@@ -1,0 +1,109 @@
+/* One connection to an SFTP server: version 3 of the protocol, spoken through the user's `ssh`.
+ *
+ * So keys, agents, known hosts, jump hosts and Kerberos work exactly as they do for `ssh` itself.
+ * A status here is about the connection. What the server said of a request is in its reply. */
+#ifndef STORE_SFTP_LINK_H
+#define STORE_SFTP_LINK_H
+
+#include "client-lib/store/child.h"
+#include "client-lib/store/store.h"
+
+/* The numbers of draft-ietf-secsh-filexfer-02. */
+enum sftp_type {
+    SFTP_INIT = 1,
+    SFTP_VERSION = 2,
+    SFTP_OPEN = 3,
+    SFTP_CLOSE = 4,
+    SFTP_READ = 5,
+    SFTP_WRITE = 6,
+    SFTP_LSTAT = 7,
+    SFTP_SETSTAT = 9,
+    SFTP_OPENDIR = 11,
+    SFTP_READDIR = 12,
+    SFTP_REMOVE = 13,
+    SFTP_MKDIR = 14,
+    SFTP_RMDIR = 15,
+    SFTP_STAT = 17,
+    SFTP_RENAME = 18,
+    SFTP_STATUS = 101,
+    SFTP_HANDLE = 102,
+    SFTP_DATA = 103,
+    SFTP_NAME = 104,
+    SFTP_ATTRS = 105,
+    SFTP_EXTENDED = 200,
+};
+enum sftp_code { SFTP_OK, SFTP_EOF, SFTP_NO_SUCH_FILE, SFTP_PERMISSION_DENIED, SFTP_FAILURE };
+enum { SFTP_FOR_READ = 1, SFTP_FOR_WRITE = 2, SFTP_CREATE = 8, SFTP_EXCLUSIVE = 32 };
+enum { SFTP_HAS_SIZE = 1, SFTP_HAS_OWNER = 2, SFTP_HAS_MODE = 4, SFTP_HAS_TIMES = 8 };
+
+/* Two of OpenSSH's extensions. */
+#define SFTP_REPLACING_RENAME "posix-rename@openssh.com"
+#define SFTP_FSYNC "fsync@openssh.com"
+
+struct sftp_address {
+    char user[256], host[256], port[8]; /* The first and last may be empty. */
+    char role[600];                     /* "the SFTP server me@head:22" */
+};
+
+/* A link that is zeroed but for its address is down. */
+struct link {
+    const struct sftp_address *address;
+    const struct patience *patience; /* Of the task that is using it. */
+    struct child ssh;
+    struct buffer request; /* The one being built. */
+    size_t taken_bytes;    /* The start of `ssh.output`, whose replies have been handed out. */
+    uint32_t next_id;
+    unsigned unanswered; /* Requests whose replies have not been handed out. */
+    bool can_replace, can_sync;
+};
+
+/* Good until the next call on its link. */
+struct reply {
+    uint32_t code;       /* SFTP_OK, or why the server refused. */
+    const uint8_t *next; /* What is left to read of it. */
+    size_t left_bytes;
+    bool overrun; /* A field went past the end, and read as zero. */
+};
+
+struct handle {
+    uint8_t bytes[256];
+    size_t length;
+};
+
+struct attributes {
+    uint32_t present; /* SFTP_HAS_SIZE and the like. */
+    enum store_kind kind;
+    uint64_t size_bytes;
+    uint32_t user, group, mode;
+};
+
+/* Connects, unless it is up. */
+enum status link_open(struct link *link, struct error *error);
+void link_close(struct link *link);
+
+/* Sends a request, whose id is what `next_id` was. Each letter of `fields` takes arguments:
+ * s a string, b bytes and a size_t, h a handle, u a uint32_t, q a uint64_t. */
+enum status link_send(struct link *link, struct error *error, enum sftp_type type,
+                      const char *fields, ...);
+
+/* Waits for the reply to `id`, which must be a refusal or of the `expected` type. */
+enum status link_await(struct link *link, uint32_t id, enum sftp_type expected, struct reply *reply,
+                       struct error *error);
+
+/* Both in one, for a request whose reply is only a code. */
+enum status link_ask(struct link *link, uint32_t *code, struct error *error, enum sftp_type type,
+                     const char *fields, ...);
+
+/* Both in one, for any other. */
+enum status link_query(struct link *link, enum sftp_type expected, struct reply *reply,
+                       struct error *error, enum sftp_type type, const char *fields, ...);
+
+/* The error for a reply that breaks the protocol. Closes the link. */
+enum status link_garbled(struct link *link, struct error *error);
+
+/* reply.c */
+uint32_t reply_u32(struct reply *reply);
+const uint8_t *reply_bytes(struct reply *reply, size_t *count);
+struct attributes reply_attributes(struct reply *reply);
+
+#endif

@@ -1,0 +1,148 @@
+/* Renaming and deleting on an SFTP server. */
+#include "client-lib/store/sftp/sftp.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* A refusal does not say why, so we look at what is in the way. */
+static enum status explain_refusal(struct link *link, struct store_move *move, uint32_t code,
+                                   struct error *error)
+{
+    struct attributes target;
+    enum status status = sftp_look(link, SFTP_LSTAT, move->to, &target, error);
+    if (status)
+        return status;
+    if (target.kind == STORE_FOLDER)
+        return driver_folder_in_the_way(move->to, error);
+    if (link->can_replace || code == SFTP_PERMISSION_DENIED || target.kind == STORE_MISSING)
+        return sftp_refused(link, code, "rename a file to", move->to, error);
+    move->outcome = STORE_MOVE_OCCUPIED;
+    return STATUS_OK;
+}
+
+static enum status rename_one(struct link *link, void *items, size_t item,
+                              const struct worker *worker, struct error *error)
+{
+    (void)worker;
+    struct store_move *move = (struct store_move *)items + item;
+    struct attributes source;
+    move->outcome = STORE_MOVE_MISSING;
+    enum status status = sftp_look(link, SFTP_LSTAT, move->from, &source, error);
+    if (status || source.kind == STORE_MISSING)
+        return status;
+    if (source.kind == STORE_FOLDER)
+        return driver_folder_in_the_way(move->from, error);
+
+    uint32_t code;
+    status = link->can_replace
+                 ? link_ask(link, &code, error, SFTP_EXTENDED, "sss", SFTP_REPLACING_RENAME,
+                            move->from, move->to)
+                 : link_ask(link, &code, error, SFTP_RENAME, "ss", move->from, move->to);
+    if (status || code == SFTP_NO_SUCH_FILE)
+        return status;
+    if (code != SFTP_OK)
+        return explain_refusal(link, move, code, error);
+    move->outcome = STORE_MOVED;
+    return STATUS_OK;
+}
+
+enum status sftp_rename(struct store *store, struct store_move *moves, size_t count,
+                        struct error *error)
+{
+    struct parents changed = {0};
+    enum status status = sftp_each(store, SFTP_QUICK, rename_one, moves, count, error);
+    for (size_t i = 0; i < count; i++) {
+        parents_add(&changed, moves[i].from, strlen(moves[i].from));
+        parents_add(&changed, moves[i].to, strlen(moves[i].to));
+    }
+    return sftp_sync_folders(store, &changed, status, error);
+}
+
+/* What is to be deleted: two arrays of paths that it owns. */
+struct doomed {
+    struct buffer files;
+    struct buffer folders; /* Each before those inside it. */
+};
+
+static char **paths_in(const struct buffer *list, size_t *count)
+{
+    *count = list->length / sizeof(char *);
+    return (char **)list->bytes;
+}
+
+static void free_paths(struct buffer *list)
+{
+    size_t count;
+    char **paths = paths_in(list, &count);
+    while (count > 0)
+        free(paths[--count]);
+    buffer_free(list);
+}
+
+static enum status doom(void *context, const struct store_entry *entry, struct error *error)
+{
+    struct doomed *doomed = context;
+    struct buffer *list = entry->kind == STORE_FOLDER ? &doomed->folders : &doomed->files;
+    char *room = buffer_reserve(list, sizeof(char *));
+    if (!room || !(*(char **)room = strdup(entry->path)))
+        return error_no_memory(error);
+    buffer_grew(list, sizeof(char *));
+    return STATUS_OK;
+}
+
+static enum status remove_one(struct link *link, void *items, size_t item,
+                              const struct worker *worker, struct error *error)
+{
+    (void)worker;
+    const char *path = ((char **)items)[item];
+    uint32_t code;
+    enum status status = link_ask(link, &code, error, SFTP_REMOVE, "s", path);
+    if (!status && code == SFTP_PERMISSION_DENIED)
+        return sftp_refused(link, code, "delete", path, error);
+    return status;
+}
+
+static enum status remove_doomed(struct store *store, struct doomed *doomed, struct error *error)
+{
+    size_t count;
+    char **paths = paths_in(&doomed->files, &count);
+    enum status status = sftp_each(store, SFTP_QUICK, remove_one, paths, count, error);
+    paths = paths_in(&doomed->folders, &count);
+    for (size_t i = 0; i < count / 2; i++) {
+        char *outer = paths[i];
+        paths[i] = paths[count - 1 - i];
+        paths[count - 1 - i] = outer;
+    }
+    return status ? status : sftp_prune(store, (const char *const *)paths, count, error);
+}
+
+/* Tries once to delete those of the entries that were there. */
+static enum status delete_seen(struct store *store, const struct store_entry *entries, size_t count,
+                               struct error *error)
+{
+    struct doomed doomed = {0};
+    enum status status = STATUS_OK;
+    for (size_t i = 0; i < count && !status; i++) {
+        if (entries[i].kind != STORE_MISSING)
+            status = doom(&doomed, &entries[i], error);
+        if (!status && entries[i].kind == STORE_FOLDER)
+            status = sftp_list(store, entries[i].path, true, doom, &doomed, error);
+        if (status == STATUS_ABSENT)
+            status = STATUS_OK;
+    }
+    if (!status)
+        status = remove_doomed(store, &doomed, error);
+    free_paths(&doomed.files);
+    free_paths(&doomed.folders);
+    return status;
+}
+
+enum status sftp_delete(struct store *store, const char *const *paths, size_t count,
+                        struct error *error)
+{
+    struct parents changed = {0};
+    for (size_t i = 0; i < count; i++)
+        parents_add(&changed, paths[i], strlen(paths[i]));
+    enum status status = driver_delete_until_gone(store, delete_seen, paths, count, error);
+    return sftp_sync_folders(store, &changed, status, error);
+}

@@ -1,0 +1,79 @@
+/* What the files of the SFTP driver share. */
+#ifndef STORE_SFTP_SFTP_H
+#define STORE_SFTP_SFTP_H
+
+#include "client-lib/store/driver.h"
+#include "client-lib/store/parallel.h"
+#include "client-lib/store/parents.h"
+#include "client-lib/store/sftp/link.h"
+
+/* By default, sshd turns clients away once ten are in the middle of logging in. */
+enum { USUAL_LINKS = 4, MOST_LINKS = 8 };
+
+struct sftp_store {
+    struct store store;
+    struct sftp_address address;
+    struct link links[MOST_LINKS]; /* One for each worker, connected when first used. */
+};
+
+/* sftp.c */
+
+/* Does one item on a link that is up. It is run again if the connection breaks. */
+typedef enum status sftp_task(struct link *link, void *items, size_t item,
+                              const struct worker *worker, struct error *error);
+
+/* How many connections a batch is worth. */
+enum sftp_pace {
+    SFTP_IN_ORDER, /* One. */
+    SFTP_QUICK,    /* Several only for a long batch, since each costs a handshake. */
+    SFTP_BULKY,    /* Several, since one is limited by a core's speed of encryption. */
+};
+
+enum status sftp_each(struct store *store, enum sftp_pace pace, sftp_task *task, void *items,
+                      size_t count, struct error *error);
+
+/* requests.c */
+
+/* The error for a refusal: "cannot <verb> <path> on <server>: <cause>". */
+enum status sftp_refused(const struct link *link, uint32_t code, const char *verb, const char *path,
+                         struct error *error);
+
+/* `type` is SFTP_LSTAT or SFTP_STAT. A missing path is no error. */
+enum status sftp_look(struct link *link, enum sftp_type type, const char *path,
+                      struct attributes *found, struct error *error);
+
+/* Takes the handle from a reply that granted one. */
+enum status sftp_take_handle(struct link *link, struct reply *reply, struct handle *handle,
+                             struct error *error);
+
+/* Closes a handle where that can lose nothing, and passes on `status`, the result so far. */
+enum status sftp_release(struct link *link, const struct handle *handle, enum status status,
+                         struct error *error);
+
+/* Syncs an open file, where the server can. */
+enum status sftp_sync(struct link *link, const struct handle *handle, const char *path,
+                      struct error *error);
+
+/* Syncs the noted folders if `status`, the batch's result so far, is STATUS_OK. Frees them. */
+enum status sftp_sync_folders(struct store *store, struct parents *changed, enum status status,
+                              struct error *error);
+
+/* look.c */
+enum status sftp_stat(struct store *store, struct store_entry *entries, size_t count,
+                      struct error *error);
+enum status sftp_list(struct store *store, const char *folder, bool recursive, store_visitor *visit,
+                      void *context, struct error *error);
+store_paths_operation sftp_check_writable;
+
+/* transfer.c */
+store_files_operation sftp_upload, sftp_prove, sftp_download;
+
+/* folders.c */
+store_paths_operation sftp_make_folders, sftp_make_staging, sftp_prune;
+
+/* names.c */
+enum status sftp_rename(struct store *store, struct store_move *moves, size_t count,
+                        struct error *error);
+store_paths_operation sftp_delete;
+
+#endif
