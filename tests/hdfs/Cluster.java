@@ -81,6 +81,9 @@ public final class Cluster {
         case "addresses" -> {
             return addresses(cluster.getNameNode(Integer.parseInt(args[0])));
         }
+        case "token" -> {
+            return files().getDelegationToken("nobody").encodeToUrlString();
+        }
         case "corrupt" -> corrupt(new Path(args[0]), Integer.parseInt(args[1]));
         case "encryption-zone" -> makeEncryptionZone(new Path(args[0]));
         case "lease-limits" -> NameNodeAdapter.setLeasePeriod(active().getNamesystem(),

@@ -141,6 +141,15 @@ class Hdfs:
             raise RuntimeError(f"{command} exited {result.returncode}: {result.stderr.decode()}")
         return result
 
+    def start_shell(self, *args: str | Path, **options: Any) -> subprocess.Popen[bytes]:
+        """Starts `hadoop fs ARGS`, with pipes. It is ended with the cluster at the latest."""
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        command = ["hadoop", "fs", *map(str, args)]
+        process = subprocess.Popen(command, env={**os.environ, **self.env}, **{**pipes, **options})
+        self._cleanup.callback(process.wait)
+        self._cleanup.callback(process.kill)
+        return process
+
     def connect(self, address: str) -> http.client.HTTPConnection:
         return http.client.HTTPConnection(address, timeout=120)
 
@@ -188,6 +197,9 @@ class Hdfs:
             if error.status == 404:
                 return None
             raise
+
+    def size(self, path: str) -> int | None:
+        return (self.status(path) or {}).get("length")
 
     def exists(self, path: str) -> bool:
         return self.status(path) is not None
@@ -257,6 +269,9 @@ class Hdfs:
 
     # Starting
 
+    def prepare(self, conf: Path) -> None:
+        """For a subclass to add settings, and files in the servers' configuration folder."""
+
     def _service_settings(self) -> dict[str, str]:
         if self.namenodes == 1:
             return {}
@@ -273,8 +288,9 @@ class Hdfs:
             "hdfs.minidfs.basedir": f"{self.home}/data",
             "hadoop.tmp.dir": f"{self.home}/tmp",
         }
-        write_site(conf / "core-site.xml", {})
-        write_site(conf / "hdfs-site.xml", {**folders, **self._service_settings(), **self.settings})
+        self.prepare(conf)
+        write_site(conf / "core-site.xml", {**folders, **self._service_settings(), **self.settings})
+        write_site(conf / "hdfs-site.xml", {})
         shutil.copy(install.SOURCES / "log4j.properties", conf)
         command = [
             install.java_tool("java"),
@@ -326,7 +342,7 @@ class Hdfs:
             )
             self.delete("/warm-up")
 
-        if type(self) is Hdfs:  # Loading classes from an archive halves the time of each call.
+        if not self.java_options:  # Classes load much faster from an archive of a plain run.
             inputs = [install.java_home() / "release", install.client_jars()[-1]]
             archive = install.cached("shell", inputs, archive_classes) / "shell.jsa"
             java.append(f"-XX:SharedArchiveFile={archive}")

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import pytest
 
 from support.hdfs import Hdfs
+from support.hdfs_proxy import HdfsProxy
 
 
 @pytest.fixture(scope="session")
@@ -19,3 +20,9 @@ def hdfs_folder(hdfs: Hdfs) -> Iterator[str]:
     folder = hdfs.new_folder()
     yield folder
     hdfs.delete(folder)
+
+
+@pytest.fixture
+def hdfs_proxy(hdfs: Hdfs) -> Iterator[HdfsProxy]:
+    with HdfsProxy(hdfs) as proxy:
+        yield proxy

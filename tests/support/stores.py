@@ -25,6 +25,7 @@ KINDS = [
     "posix",
     "sftp",
     "plain_sftp",
+    "webhdfs",
 ]
 
 AWKWARD_NAMES = [

@@ -92,7 +92,6 @@ static enum status ask_once(struct errand *errand, const char *method, const cha
         .method = method,
         .url = buffer_text(&url),
         .stream = stream,
-        .with_cookies = true,
         .with_kerberos = with_kerberos,
         .silence_ms = MIN(errand->worker->patience->store_wait_ms / 4, LONGEST_NAMENODE_SILENCE_MS),
     };
@@ -136,7 +135,6 @@ static enum status follow(struct errand *errand, struct call *call, struct http_
         .method = call->method,
         .url = buffer_text(&url),
         .stream = call->stream,
-        .with_cookies = url_same_origin(buffer_text(&url), namenode_url(errand)), /* HttpFS */
         .silence_ms = MAX(errand->worker->patience->store_wait_ms, 2 * SHORTEST_SILENCE_MS),
     };
     enum status status = url.failed ? error_no_memory(error) : STATUS_OK;
@@ -148,7 +146,7 @@ static enum status follow(struct errand *errand, struct call *call, struct http_
     if (!status) {
         http_reply_free(reply);
         status = exchange(errand, &request, reply, error);
-        if (reply->lost && !request.with_cookies)
+        if (reply->lost && !url_same_origin(request.url, namenode_url(errand)))
             note_datanode(errand, request.url);
     }
     buffer_free(&url);

@@ -23,7 +23,7 @@ enum {
 struct exchange {
     const struct http_request *request;
     struct http_reply *reply;
-    CURL *easy;
+    struct http_link *link;
     struct error *error;
     enum status failure; /* Of a callback, with `error` filled in. */
     int64_t heard_ms;    /* When a byte last moved. */
@@ -39,8 +39,9 @@ static void start_curl(void)
 
 void http_link_close(struct http_link *link)
 {
-    curl_easy_cleanup(link->trusted);
-    curl_easy_cleanup(link->plain);
+    buffer_free(&link->cookie);
+    buffer_free(&link->cookie_origin);
+    curl_easy_cleanup(link->easy);
     if (link->multi)
         curl_multi_cleanup(link->multi);
     *link = (struct http_link){0};
@@ -66,6 +67,15 @@ static const char *header_value(const char *line, const char *name)
     return line + strlen(name) + strspn(line + strlen(name), " \t");
 }
 
+static bool keep_cookie(struct http_link *link, const char *url, const char *cookie)
+{
+    buffer_free(&link->cookie);
+    buffer_free(&link->cookie_origin);
+    buffer_append(&link->cookie, cookie, strcspn(cookie, ";\r\n"));
+    buffer_append(&link->cookie_origin, url, url_origin_length(url));
+    return !link->cookie.failed && !link->cookie_origin.failed;
+}
+
 static size_t on_header(char *bytes, size_t size, size_t count, void *context)
 {
     struct exchange *exchange = context;
@@ -77,6 +87,9 @@ static size_t on_header(char *bytes, size_t size, size_t count, void *context)
         buffer_append(&reply->location, value, strcspn(value, "\r\n"));
     value = header_value(buffer_text(&line), "WWW-Authenticate:");
     reply->wants_kerberos |= value && strcasestr(value, "Negotiate");
+    value = header_value(buffer_text(&line), "Set-Cookie:");
+    if (value && exchange->request->with_kerberos && header_value(value, "hadoop.auth="))
+        line.failed |= !keep_cookie(exchange->link, exchange->request->url, value);
     if (line.failed || reply->location.failed)
         exchange->failure = error_no_memory(exchange->error);
     buffer_free(&line);
@@ -87,7 +100,7 @@ static size_t on_header(char *bytes, size_t size, size_t count, void *context)
 static bool is_download(const struct exchange *exchange)
 {
     const struct http_stream *stream = exchange->request->stream;
-    curl_easy_getinfo(exchange->easy, CURLINFO_RESPONSE_CODE, &exchange->reply->status);
+    curl_easy_getinfo(exchange->link->easy, CURLINFO_RESPONSE_CODE, &exchange->reply->status);
     return stream && stream->write && exchange->reply->status == 200;
 }
 
@@ -155,7 +168,7 @@ static struct curl_slist *make_headers(const struct http_request *request)
 static CURLcode set_options(struct exchange *exchange, struct curl_slist *headers)
 {
     const struct http_request *request = exchange->request;
-    CURL *easy = exchange->easy;
+    CURL *easy = exchange->link->easy;
     CURLcode code = CURLE_OK;
     SET(URL, request->url);
     SET(CUSTOMREQUEST, request->method);
@@ -173,11 +186,11 @@ static CURLcode set_options(struct exchange *exchange, struct curl_slist *header
     SET(WRITEDATA, exchange);
     if (request->ca_file)
         SET(CAINFO, request->ca_file);
-    if (request->with_cookies)
-        SET(COOKIEFILE, "");
     if (request->with_kerberos) {
         SET(HTTPAUTH, CURLAUTH_NEGOTIATE);
         SET(USERPWD, ":");
+    } else if (url_same_origin(request->url, buffer_text(&exchange->link->cookie_origin))) {
+        SET(COOKIE, buffer_text(&exchange->link->cookie));
     }
     if (request->stream && request->stream->write)
         SET(BUFFERSIZE, (long)STREAM_BUFFER_BYTES);
@@ -232,7 +245,7 @@ static enum status explain(const struct exchange *exchange, CURLcode code, struc
     const char *url = exchange->request->url;
     int origin = (int)url_origin_length(url);
     long number = 0;
-    curl_easy_getinfo(exchange->easy, CURLINFO_OS_ERRNO, &number);
+    curl_easy_getinfo(exchange->link->easy, CURLINFO_OS_ERRNO, &number);
     switch (code) {
     case CURLE_OUT_OF_MEMORY:
         return error_no_memory(error);
@@ -265,13 +278,11 @@ static enum status explain(const struct exchange *exchange, CURLcode code, struc
     return error->status = STATUS_UNREACHABLE;
 }
 
-static CURL *handle_for(struct http_link *link, const struct http_request *request)
+static bool open_link(struct http_link *link)
 {
     pthread_once(&curl_once, start_curl);
-    if (curl_readiness != CURLE_OK || (!link->multi && !(link->multi = curl_multi_init())))
-        return NULL;
-    CURL **easy = request->with_cookies ? &link->trusted : &link->plain;
-    return *easy ? *easy : (*easy = curl_easy_init());
+    return curl_readiness == CURLE_OK && (link->multi || (link->multi = curl_multi_init())) &&
+           (link->easy || (link->easy = curl_easy_init()));
 }
 
 enum status http_exchange(struct http_link *link, const struct http_request *request,
@@ -281,24 +292,24 @@ enum status http_exchange(struct http_link *link, const struct http_request *req
     *reply = (struct http_reply){0};
     if (patience_check(patience, error))
         return STATUS_INTERRUPTED;
-    struct exchange exchange = {request, reply, handle_for(link, request), error};
-    if (!exchange.easy)
+    if (!open_link(link))
         return error_no_memory(error);
 
+    struct exchange exchange = {request, reply, link, error};
     struct curl_slist *headers = make_headers(request);
     CURLcode code = headers ? set_options(&exchange, headers) : CURLE_OUT_OF_MEMORY;
-    if (!code && curl_multi_add_handle(link->multi, exchange.easy) != CURLM_OK)
+    if (!code && curl_multi_add_handle(link->multi, link->easy) != CURLM_OK)
         code = CURLE_OUT_OF_MEMORY;
     if (!code) {
         exchange.heard_ms = clock_now_ms();
         code = run(&exchange, link->multi, patience);
         reply->streamed |= is_download(&exchange);
-        curl_multi_remove_handle(link->multi, exchange.easy);
+        curl_multi_remove_handle(link->multi, link->easy);
     }
     enum status status = exchange.failure;
     if (!status && code)
         status = explain(&exchange, code, error);
-    curl_easy_reset(exchange.easy);
+    curl_easy_reset(link->easy);
     curl_slist_free_all(headers);
     return status;
 }

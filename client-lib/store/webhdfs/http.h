@@ -10,8 +10,11 @@
 /* One thread's connections, kept open between exchanges. Starts zeroed. */
 struct http_link {
     CURLM *multi;
-    CURL *trusted; /* Holds the NameNode's session cookie. */
-    CURL *plain;   /* For DataNodes. A cookie ignores ports, so this one takes none. */
+    CURL *easy;
+    /* The session that Kerberos opened. libcurl's cookie jar ignores ports, and would show it to a
+     * DataNode on the NameNode's host. */
+    struct buffer cookie;
+    struct buffer cookie_origin;
 };
 
 void http_link_close(struct http_link *link);
@@ -30,7 +33,6 @@ struct http_request {
     const char *url;
     const struct http_stream *stream; /* Or NULL. Only the body of a 200 is written to it. */
     const char *ca_file;              /* NULL for the system's authorities. */
-    bool with_cookies;
     bool with_kerberos;
     int64_t silence_ms; /* Gives up when no byte has moved for this long. */
 };
