@@ -13,12 +13,12 @@ struct making {
 };
 
 /* Sees that `folder` is there, and describes it. STATUS_ABSENT if its parent is not. */
-static enum status make_one(struct link *link, const char *folder, uint32_t mode,
+static enum status make_one(struct sftp_link *link, const char *folder, uint32_t mode,
                             struct attributes *found, bool *is_new, struct error *error)
 {
     uint32_t code;
     enum status status =
-        link_ask(link, &code, error, SFTP_MKDIR, "suu", folder, SFTP_HAS_MODE, mode);
+        sftp_link_ask(link, &code, error, SFTP_MKDIR, "suu", folder, SFTP_HAS_MODE, mode);
     if (!status)
         status = sftp_look(link, SFTP_STAT, folder, found, error);
     *is_new = code == SFTP_OK;
@@ -30,7 +30,7 @@ static enum status make_one(struct link *link, const char *folder, uint32_t mode
 }
 
 /* Makes the folder that is the first `length` bytes of `path`, and its missing parents. */
-static enum status make_with_parents(struct link *link, const char *path, size_t length,
+static enum status make_with_parents(struct sftp_link *link, const char *path, size_t length,
                                      struct attributes *found, struct parents *changed,
                                      struct error *error)
 {
@@ -51,7 +51,7 @@ static enum status make_with_parents(struct link *link, const char *path, size_t
     return status;
 }
 
-static enum status make_folder(struct link *link, void *context, size_t item,
+static enum status make_folder(struct sftp_link *link, void *context, size_t item,
                                const struct worker *worker, struct error *error)
 {
     (void)worker;
@@ -63,25 +63,26 @@ static enum status make_folder(struct link *link, void *context, size_t item,
 
 /* Makes `folder` with the group and mode of `model`, as far as the server lets us. SFTP has no way
  * to copy an ACL, but a default one is inherited. */
-static enum status make_alike(struct link *link, const char *folder, const struct attributes *model,
-                              struct error *error)
+static enum status make_alike(struct sftp_link *link, const char *folder,
+                              const struct attributes *model, struct error *error)
 {
     struct attributes made;
     bool is_new;
     uint32_t code = SFTP_OK, mode = (model->mode & 07777) | S_IRWXU;
     enum status status = make_one(link, folder, mode, &made, &is_new, error);
     if (!status && made.group != model->group)
-        status = link_ask(link, &code, error, SFTP_SETSTAT, "suuu", folder, SFTP_HAS_OWNER,
-                          made.user, model->group);
+        status = sftp_link_ask(link, &code, error, SFTP_SETSTAT, "suuu", folder, SFTP_HAS_OWNER,
+                               made.user, model->group);
     /* The rights of the parent's group must not go to another. */
     if (code != SFTP_OK)
         mode = (mode & ~(uint32_t)S_IRWXG) | (mode & S_IRWXO) << 3;
     if (!status && (made.mode & 07777) != mode)
-        status = link_ask(link, &code, error, SFTP_SETSTAT, "suu", folder, SFTP_HAS_MODE, mode);
+        status =
+            sftp_link_ask(link, &code, error, SFTP_SETSTAT, "suu", folder, SFTP_HAS_MODE, mode);
     return status;
 }
 
-static enum status make_staging(struct link *link, void *context, size_t item,
+static enum status make_staging(struct sftp_link *link, void *context, size_t item,
                                 const struct worker *worker, struct error *error)
 {
     (void)worker;
@@ -126,14 +127,14 @@ enum status sftp_make_staging(struct store *store, const char *const *folders, s
     return make_each(store, make_staging, folders, count, error);
 }
 
-static enum status prune_one(struct link *link, void *context, size_t item,
+static enum status prune_one(struct sftp_link *link, void *context, size_t item,
                              const struct worker *worker, struct error *error)
 {
     (void)worker;
     struct making *making = context;
     const char *folder = making->folders[item];
     uint32_t code;
-    enum status status = link_ask(link, &code, error, SFTP_RMDIR, "s", folder);
+    enum status status = sftp_link_ask(link, &code, error, SFTP_RMDIR, "s", folder);
     if (!status && code == SFTP_OK)
         parents_add(&making->changed, folder, strlen(folder));
     if (!status && code == SFTP_PERMISSION_DENIED)

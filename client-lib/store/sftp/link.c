@@ -16,16 +16,16 @@ enum {
     LEAST_SILENCE_MS = 10 * 1000,        /* Even a caller who will not wait needs a handshake. */
 };
 
-void link_close(struct link *link)
+void sftp_link_close(struct sftp_link *link)
 {
     child_end(&link->ssh);
     buffer_free(&link->request);
-    *link = (struct link){link->address, link->patience};
+    *link = (struct sftp_link){link->address, link->patience};
 }
 
-enum status link_garbled(struct link *link, struct error *error)
+enum status sftp_link_garbled(struct sftp_link *link, struct error *error)
 {
-    link_close(link);
+    sftp_link_close(link);
     return error_set(error, STATUS_IO,
                      "%s sent something that is not SFTP; check that your shell's start-up files "
                      "there print nothing",
@@ -33,7 +33,7 @@ enum status link_garbled(struct link *link, struct error *error)
 }
 
 /* Says why `ssh` ended, in its own words. */
-static enum status explain_end(struct link *link, struct error *error)
+static enum status explain_end(struct sftp_link *link, struct error *error)
 {
     static const struct {
         const char *words;
@@ -100,7 +100,7 @@ static void append_fields(struct buffer *buffer, const char *fields, va_list arg
     }
 }
 
-static enum status send_request(struct link *link, enum sftp_type type, const char *fields,
+static enum status send_request(struct sftp_link *link, enum sftp_type type, const char *fields,
                                 va_list arguments, struct error *error)
 {
     struct buffer *request = &link->request;
@@ -118,11 +118,11 @@ static enum status send_request(struct link *link, enum sftp_type type, const ch
 
 static uint32_t u32_at(const uint8_t *bytes)
 {
-    return reply_u32(&(struct reply){.next = bytes, .left_bytes = 4});
+    return sftp_reply_u32(&(struct sftp_reply){.next = bytes, .left_bytes = 4});
 }
 
 /* Sets *packet to the reply to `id` if all of it has come. False if the bytes make no sense. */
-static bool find_reply(struct link *link, uint32_t id, uint8_t **packet)
+static bool find_reply(struct sftp_link *link, uint32_t id, uint8_t **packet)
 {
     const struct buffer *output = &link->ssh.output;
     for (size_t at = link->taken_bytes, size; at + HEADER_BYTES <= output->length; at += size) {
@@ -142,10 +142,10 @@ static bool find_reply(struct link *link, uint32_t id, uint8_t **packet)
     return output->length - link->taken_bytes < MOST_UNREAD_BYTES;
 }
 
-enum status link_await(struct link *link, uint32_t id, enum sftp_type expected, struct reply *reply,
-                       struct error *error)
+enum status sftp_link_await(struct sftp_link *link, uint32_t id, enum sftp_type expected,
+                            struct sftp_reply *reply, struct error *error)
 {
-    *reply = (struct reply){.code = SFTP_FAILURE};
+    *reply = (struct sftp_reply){.code = SFTP_FAILURE};
     uint8_t *packet = NULL;
     while (find_reply(link, id, &packet) && !packet) {
         if (link->ssh.data_fd < 0)
@@ -157,21 +157,21 @@ enum status link_await(struct link *link, uint32_t id, enum sftp_type expected, 
             return status;
     }
     if (!packet)
-        return link_garbled(link, error);
+        return sftp_link_garbled(link, error);
 
     enum sftp_type type = packet[4];
     packet[4] = TAKEN;
     link->unanswered--;
-    *reply = (struct reply){SFTP_OK, packet + HEADER_BYTES, u32_at(packet) + 4 - HEADER_BYTES};
+    *reply = (struct sftp_reply){SFTP_OK, packet + HEADER_BYTES, u32_at(packet) + 4 - HEADER_BYTES};
     if (type == SFTP_STATUS)
-        reply->code = reply_u32(reply);
+        reply->code = sftp_reply_u32(reply);
     if (reply->overrun || (reply->code == SFTP_OK && type != expected))
-        return link_garbled(link, error);
+        return sftp_link_garbled(link, error);
     return STATUS_OK;
 }
 
-enum status link_send(struct link *link, struct error *error, enum sftp_type type,
-                      const char *fields, ...)
+enum status sftp_link_send(struct sftp_link *link, struct error *error, enum sftp_type type,
+                           const char *fields, ...)
 {
     va_list arguments;
     va_start(arguments, fields);
@@ -180,32 +180,33 @@ enum status link_send(struct link *link, struct error *error, enum sftp_type typ
     return status;
 }
 
-enum status link_query(struct link *link, enum sftp_type expected, struct reply *reply,
-                       struct error *error, enum sftp_type type, const char *fields, ...)
+enum status sftp_link_query(struct sftp_link *link, enum sftp_type expected,
+                            struct sftp_reply *reply, struct error *error, enum sftp_type type,
+                            const char *fields, ...)
 {
-    *reply = (struct reply){.code = SFTP_FAILURE};
+    *reply = (struct sftp_reply){.code = SFTP_FAILURE};
     va_list arguments;
     va_start(arguments, fields);
     enum status status = send_request(link, type, fields, arguments, error);
     va_end(arguments);
-    return status ? status : link_await(link, link->next_id - 1, expected, reply, error);
+    return status ? status : sftp_link_await(link, link->next_id - 1, expected, reply, error);
 }
 
-enum status link_ask(struct link *link, uint32_t *code, struct error *error, enum sftp_type type,
-                     const char *fields, ...)
+enum status sftp_link_ask(struct sftp_link *link, uint32_t *code, struct error *error,
+                          enum sftp_type type, const char *fields, ...)
 {
-    struct reply reply = {.code = SFTP_FAILURE};
+    struct sftp_reply reply = {.code = SFTP_FAILURE};
     va_list arguments;
     va_start(arguments, fields);
     enum status status = send_request(link, type, fields, arguments, error);
     va_end(arguments);
     if (!status)
-        status = link_await(link, link->next_id - 1, SFTP_STATUS, &reply, error);
+        status = sftp_link_await(link, link->next_id - 1, SFTP_STATUS, &reply, error);
     *code = reply.code;
     return status;
 }
 
-static enum status start_ssh(struct link *link, struct error *error)
+static enum status start_ssh(struct sftp_link *link, struct error *error)
 {
     /* Beyond BatchMode, these turn off what a configuration may ask for on behalf of logins. */
     const char *argv[24] = {"ssh",
@@ -238,22 +239,22 @@ static bool is_named(const uint8_t *bytes, size_t count, const char *name)
     return count == strlen(name) && memcmp(bytes, name, count) == 0;
 }
 
-enum status link_open(struct link *link, struct error *error)
+enum status sftp_link_open(struct sftp_link *link, struct error *error)
 {
     if (link->ssh.role)
         return STATUS_OK;
-    struct reply reply = {0};
+    struct sftp_reply reply = {0};
     /* The first packet has the version where the others have an id. */
     link->next_id = PROTOCOL;
     enum status status = start_ssh(link, error);
     if (!status)
-        status = link_query(link, SFTP_VERSION, &reply, error, SFTP_INIT, "");
+        status = sftp_link_query(link, SFTP_VERSION, &reply, error, SFTP_INIT, "");
     while (!status && reply.left_bytes > 0 && !reply.overrun) {
         size_t count;
-        const uint8_t *name = reply_bytes(&reply, &count);
+        const uint8_t *name = sftp_reply_bytes(&reply, &count);
         link->can_replace |= is_named(name, count, SFTP_REPLACING_RENAME);
         link->can_sync |= is_named(name, count, SFTP_FSYNC);
-        reply_bytes(&reply, &count);
+        sftp_reply_bytes(&reply, &count);
     }
     return status;
 }

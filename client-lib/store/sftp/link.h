@@ -46,7 +46,7 @@ struct sftp_address {
 };
 
 /* A link that is zeroed but for its address is down. */
-struct link {
+struct sftp_link {
     const struct sftp_address *address;
     const struct patience *patience; /* Of the task that is using it. */
     struct child ssh;
@@ -58,7 +58,7 @@ struct link {
 };
 
 /* Good until the next call on its link. */
-struct reply {
+struct sftp_reply {
     uint32_t code;       /* SFTP_OK, or why the server refused. */
     const uint8_t *next; /* What is left to read of it. */
     size_t left_bytes;
@@ -78,32 +78,33 @@ struct attributes {
 };
 
 /* Connects, unless it is up. */
-enum status link_open(struct link *link, struct error *error);
-void link_close(struct link *link);
+enum status sftp_link_open(struct sftp_link *link, struct error *error);
+void sftp_link_close(struct sftp_link *link);
 
 /* Sends a request, whose id is what `next_id` was. Each letter of `fields` takes arguments:
  * s a string, b bytes and a size_t, h a handle, u a uint32_t, q a uint64_t. */
-enum status link_send(struct link *link, struct error *error, enum sftp_type type,
-                      const char *fields, ...);
+enum status sftp_link_send(struct sftp_link *link, struct error *error, enum sftp_type type,
+                           const char *fields, ...);
 
 /* Waits for the reply to `id`, which must be a refusal or of the `expected` type. */
-enum status link_await(struct link *link, uint32_t id, enum sftp_type expected, struct reply *reply,
-                       struct error *error);
+enum status sftp_link_await(struct sftp_link *link, uint32_t id, enum sftp_type expected,
+                            struct sftp_reply *reply, struct error *error);
 
 /* Both in one, for a request whose reply is only a code. */
-enum status link_ask(struct link *link, uint32_t *code, struct error *error, enum sftp_type type,
-                     const char *fields, ...);
+enum status sftp_link_ask(struct sftp_link *link, uint32_t *code, struct error *error,
+                          enum sftp_type type, const char *fields, ...);
 
 /* Both in one, for any other. */
-enum status link_query(struct link *link, enum sftp_type expected, struct reply *reply,
-                       struct error *error, enum sftp_type type, const char *fields, ...);
+enum status sftp_link_query(struct sftp_link *link, enum sftp_type expected,
+                            struct sftp_reply *reply, struct error *error, enum sftp_type type,
+                            const char *fields, ...);
 
 /* The error for a reply that breaks the protocol. Closes the link. */
-enum status link_garbled(struct link *link, struct error *error);
+enum status sftp_link_garbled(struct sftp_link *link, struct error *error);
 
 /* reply.c */
-uint32_t reply_u32(struct reply *reply);
-const uint8_t *reply_bytes(struct reply *reply, size_t *count);
-struct attributes reply_attributes(struct reply *reply);
+uint32_t sftp_reply_u32(struct sftp_reply *reply);
+const uint8_t *sftp_reply_bytes(struct sftp_reply *reply, size_t *count);
+struct attributes sftp_reply_attributes(struct sftp_reply *reply);
 
 #endif

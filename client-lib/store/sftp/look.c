@@ -7,7 +7,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-static enum status stat_one(struct link *link, void *items, size_t item,
+static enum status stat_one(struct sftp_link *link, void *items, size_t item,
                             const struct worker *worker, struct error *error)
 {
     (void)worker;
@@ -31,35 +31,35 @@ struct listing {
     struct buffer found; /* For each entry: a `struct attributes`, then a name and its NUL. */
 };
 
-static enum status keep_page(struct link *link, struct reply *page, struct buffer *found,
+static enum status keep_page(struct sftp_link *link, struct sftp_reply *page, struct buffer *found,
                              struct error *error)
 {
-    for (uint32_t left = reply_u32(page); left > 0 && !page->overrun; left--) {
+    for (uint32_t left = sftp_reply_u32(page); left > 0 && !page->overrun; left--) {
         size_t length, unused;
-        const uint8_t *name = reply_bytes(page, &length);
-        reply_bytes(page, &unused); /* The line that `ls -l` would print. */
-        struct attributes attributes = reply_attributes(page);
+        const uint8_t *name = sftp_reply_bytes(page, &length);
+        sftp_reply_bytes(page, &unused); /* The line that `ls -l` would print. */
+        struct attributes attributes = sftp_reply_attributes(page);
         if (memchr(name, '\0', length))
-            return link_garbled(link, error);
+            return sftp_link_garbled(link, error);
         buffer_append(found, &attributes, sizeof attributes);
         buffer_append(found, name, length);
         buffer_append(found, "", 1);
     }
     if (page->overrun)
-        return link_garbled(link, error);
+        return sftp_link_garbled(link, error);
     return found->failed ? error_no_memory(error) : STATUS_OK;
 }
 
-static enum status read_folder(struct link *link, void *items, size_t item,
+static enum status read_folder(struct sftp_link *link, void *items, size_t item,
                                const struct worker *worker, struct error *error)
 {
     (void)worker;
     struct listing *listing = (struct listing *)items + item;
     buffer_free(&listing->found);
-    struct reply reply;
+    struct sftp_reply reply;
     struct handle handle;
     enum status status =
-        link_query(link, SFTP_HANDLE, &reply, error, SFTP_OPENDIR, "s", listing->folder);
+        sftp_link_query(link, SFTP_HANDLE, &reply, error, SFTP_OPENDIR, "s", listing->folder);
     if (status)
         return status;
     if (reply.code != SFTP_OK)
@@ -67,7 +67,7 @@ static enum status read_folder(struct link *link, void *items, size_t item,
 
     status = sftp_take_handle(link, &reply, &handle, error);
     while (!status) {
-        status = link_query(link, SFTP_NAME, &reply, error, SFTP_READDIR, "h", &handle);
+        status = sftp_link_query(link, SFTP_NAME, &reply, error, SFTP_READDIR, "h", &handle);
         if (status || reply.code == SFTP_EOF)
             break;
         status = reply.code == SFTP_OK
@@ -100,7 +100,7 @@ enum status sftp_list(struct store *store, const char *folder, bool recursive, s
 }
 
 /* SFTP has no access(), and does not say who we are there. The only way to know is to try. */
-static enum status probe_one(struct link *link, void *items, size_t item,
+static enum status probe_one(struct sftp_link *link, void *items, size_t item,
                              const struct worker *worker, struct error *error)
 {
     (void)worker;
@@ -112,9 +112,9 @@ static enum status probe_one(struct link *link, void *items, size_t item,
     if (probe.failed)
         return error_no_memory(error);
     uint32_t code;
-    enum status status = link_ask(link, &code, error, SFTP_MKDIR, "su", probe.bytes, 0);
+    enum status status = sftp_link_ask(link, &code, error, SFTP_MKDIR, "su", probe.bytes, 0);
     if (!status && code == SFTP_OK)
-        status = link_ask(link, &code, error, SFTP_RMDIR, "s", probe.bytes);
+        status = sftp_link_ask(link, &code, error, SFTP_RMDIR, "s", probe.bytes);
     if (!status && code == SFTP_PERMISSION_DENIED)
         status = sftp_refused(link, code, "add or remove names in", folder, error);
     buffer_free(&probe);

@@ -1,11 +1,12 @@
 /* Renaming and deleting on an SFTP server. */
 #include "client-lib/store/sftp/sftp.h"
 
-#include <stdlib.h>
+#include "client-lib/store/path_list.h"
+
 #include <string.h>
 
 /* A refusal does not say why, so we look at what is in the way. */
-static enum status explain_refusal(struct link *link, struct store_move *move, uint32_t code,
+static enum status explain_refusal(struct sftp_link *link, struct store_move *move, uint32_t code,
                                    struct error *error)
 {
     struct attributes target;
@@ -20,7 +21,7 @@ static enum status explain_refusal(struct link *link, struct store_move *move, u
     return STATUS_OK;
 }
 
-static enum status rename_one(struct link *link, void *items, size_t item,
+static enum status rename_one(struct sftp_link *link, void *items, size_t item,
                               const struct worker *worker, struct error *error)
 {
     (void)worker;
@@ -35,9 +36,9 @@ static enum status rename_one(struct link *link, void *items, size_t item,
 
     uint32_t code;
     status = link->can_replace
-                 ? link_ask(link, &code, error, SFTP_EXTENDED, "sss", SFTP_REPLACING_RENAME,
-                            move->from, move->to)
-                 : link_ask(link, &code, error, SFTP_RENAME, "ss", move->from, move->to);
+                 ? sftp_link_ask(link, &code, error, SFTP_EXTENDED, "sss", SFTP_REPLACING_RENAME,
+                                 move->from, move->to)
+                 : sftp_link_ask(link, &code, error, SFTP_RENAME, "ss", move->from, move->to);
     if (status || code == SFTP_NO_SUCH_FILE)
         return status;
     if (code != SFTP_OK)
@@ -58,62 +59,28 @@ enum status sftp_rename(struct store *store, struct store_move *moves, size_t co
     return sftp_sync_folders(store, &changed, status, error);
 }
 
-/* What is to be deleted: two arrays of paths that it owns. */
 struct doomed {
-    struct buffer files;
-    struct buffer folders; /* Each before those inside it. */
+    struct path_list files;
+    struct path_list folders; /* Each before those inside it. */
 };
-
-static char **paths_in(const struct buffer *list, size_t *count)
-{
-    *count = list->length / sizeof(char *);
-    return (char **)list->bytes;
-}
-
-static void free_paths(struct buffer *list)
-{
-    size_t count;
-    char **paths = paths_in(list, &count);
-    while (count > 0)
-        free(paths[--count]);
-    buffer_free(list);
-}
 
 static enum status doom(void *context, const struct store_entry *entry, struct error *error)
 {
     struct doomed *doomed = context;
-    struct buffer *list = entry->kind == STORE_FOLDER ? &doomed->folders : &doomed->files;
-    char *room = buffer_reserve(list, sizeof(char *));
-    if (!room || !(*(char **)room = strdup(entry->path)))
-        return error_no_memory(error);
-    buffer_grew(list, sizeof(char *));
-    return STATUS_OK;
+    return path_list_add(entry->kind == STORE_FOLDER ? &doomed->folders : &doomed->files,
+                         entry->path, strlen(entry->path), error);
 }
 
-static enum status remove_one(struct link *link, void *items, size_t item,
+static enum status remove_one(struct sftp_link *link, void *items, size_t item,
                               const struct worker *worker, struct error *error)
 {
     (void)worker;
-    const char *path = ((char **)items)[item];
+    const char *path = ((const char **)items)[item];
     uint32_t code;
-    enum status status = link_ask(link, &code, error, SFTP_REMOVE, "s", path);
+    enum status status = sftp_link_ask(link, &code, error, SFTP_REMOVE, "s", path);
     if (!status && code == SFTP_PERMISSION_DENIED)
         return sftp_refused(link, code, "delete", path, error);
     return status;
-}
-
-static enum status remove_doomed(struct store *store, struct doomed *doomed, struct error *error)
-{
-    size_t count;
-    char **paths = paths_in(&doomed->files, &count);
-    enum status status = sftp_each(store, SFTP_QUICK, remove_one, paths, count, error);
-    paths = paths_in(&doomed->folders, &count);
-    for (size_t i = 0; i < count / 2; i++) {
-        char *outer = paths[i];
-        paths[i] = paths[count - 1 - i];
-        paths[count - 1 - i] = outer;
-    }
-    return status ? status : sftp_prune(store, (const char *const *)paths, count, error);
 }
 
 /* Tries once to delete those of the entries that were there. */
@@ -130,10 +97,14 @@ static enum status delete_seen(struct store *store, const struct store_entry *en
         if (status == STATUS_ABSENT)
             status = STATUS_OK;
     }
+    path_list_reverse(&doomed.folders);
     if (!status)
-        status = remove_doomed(store, &doomed, error);
-    free_paths(&doomed.files);
-    free_paths(&doomed.folders);
+        status =
+            sftp_each(store, SFTP_QUICK, remove_one, doomed.files.paths, doomed.files.count, error);
+    if (!status)
+        status = sftp_prune(store, doomed.folders.paths, doomed.folders.count, error);
+    path_list_free(&doomed.files);
+    path_list_free(&doomed.folders);
     return status;
 }
 

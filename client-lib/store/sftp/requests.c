@@ -3,8 +3,8 @@
 
 #include <string.h>
 
-enum status sftp_refused(const struct link *link, uint32_t code, const char *verb, const char *path,
-                         struct error *error)
+enum status sftp_refused(const struct sftp_link *link, uint32_t code, const char *verb,
+                         const char *path, struct error *error)
 {
     enum status status = STATUS_IO;
     /* This version of the protocol has no code for anything else, a full disk included. */
@@ -20,69 +20,69 @@ enum status sftp_refused(const struct link *link, uint32_t code, const char *ver
                      cause);
 }
 
-enum status sftp_look(struct link *link, enum sftp_type type, const char *path,
+enum status sftp_look(struct sftp_link *link, enum sftp_type type, const char *path,
                       struct attributes *found, struct error *error)
 {
     *found = (struct attributes){.kind = STORE_MISSING};
-    struct reply reply;
-    enum status status = link_query(link, SFTP_ATTRS, &reply, error, type, "s", path);
+    struct sftp_reply reply;
+    enum status status = sftp_link_query(link, SFTP_ATTRS, &reply, error, type, "s", path);
     if (status || reply.code == SFTP_NO_SUCH_FILE)
         return status;
     if (reply.code != SFTP_OK)
         return sftp_refused(link, reply.code, "look at", path, error);
-    *found = reply_attributes(&reply);
-    return reply.overrun ? link_garbled(link, error) : STATUS_OK;
+    *found = sftp_reply_attributes(&reply);
+    return reply.overrun ? sftp_link_garbled(link, error) : STATUS_OK;
 }
 
-enum status sftp_take_handle(struct link *link, struct reply *reply, struct handle *handle,
-                             struct error *error)
+enum status sftp_take_handle(struct sftp_link *link, struct sftp_reply *reply,
+                             struct handle *handle, struct error *error)
 {
-    const uint8_t *bytes = reply_bytes(reply, &handle->length);
+    const uint8_t *bytes = sftp_reply_bytes(reply, &handle->length);
     if (reply->overrun || handle->length > sizeof handle->bytes)
-        return link_garbled(link, error);
+        return sftp_link_garbled(link, error);
     memcpy(handle->bytes, bytes, handle->length);
     return STATUS_OK;
 }
 
-enum status sftp_release(struct link *link, const struct handle *handle, enum status status,
+enum status sftp_release(struct sftp_link *link, const struct handle *handle, enum status status,
                          struct error *error)
 {
     uint32_t code;
     if (!status)
-        return link_ask(link, &code, error, SFTP_CLOSE, "h", handle);
+        return sftp_link_ask(link, &code, error, SFTP_CLOSE, "h", handle);
     /* After a failure the link may be in any state. The server closes what it had open. */
-    link_close(link);
+    sftp_link_close(link);
     return status;
 }
 
-enum status sftp_sync(struct link *link, const struct handle *handle, const char *path,
+enum status sftp_sync(struct sftp_link *link, const struct handle *handle, const char *path,
                       struct error *error)
 {
     uint32_t code = SFTP_OK;
     enum status status = STATUS_OK;
     if (link->can_sync)
-        status = link_ask(link, &code, error, SFTP_EXTENDED, "sh", SFTP_FSYNC, handle);
+        status = sftp_link_ask(link, &code, error, SFTP_EXTENDED, "sh", SFTP_FSYNC, handle);
     return !status && code != SFTP_OK ? sftp_refused(link, code, "sync", path, error) : status;
 }
 
 /* OpenSSH opens a folder as it would a file. A server that refuses has nothing more to give. */
-static enum status sync_folder(struct link *link, void *items, size_t item,
+static enum status sync_folder(struct sftp_link *link, void *items, size_t item,
                                const struct worker *worker, struct error *error)
 {
     (void)worker;
     if (!link->can_sync)
         return STATUS_OK;
     const struct span *folder = (const struct span *)items + item;
-    struct reply reply;
+    struct sftp_reply reply;
     struct handle handle;
     uint32_t code;
-    enum status status = link_query(link, SFTP_HANDLE, &reply, error, SFTP_OPEN, "buu",
-                                    folder->path, folder->length, SFTP_FOR_READ, 0);
+    enum status status = sftp_link_query(link, SFTP_HANDLE, &reply, error, SFTP_OPEN, "buu",
+                                         folder->path, folder->length, SFTP_FOR_READ, 0);
     if (status || reply.code != SFTP_OK)
         return status;
     status = sftp_take_handle(link, &reply, &handle, error);
     if (!status)
-        status = link_ask(link, &code, error, SFTP_EXTENDED, "sh", SFTP_FSYNC, &handle);
+        status = sftp_link_ask(link, &code, error, SFTP_EXTENDED, "sh", SFTP_FSYNC, &handle);
     return sftp_release(link, &handle, status, error);
 }
 

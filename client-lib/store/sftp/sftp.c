@@ -21,17 +21,17 @@ static enum status run_one(void *context, size_t item, const struct worker *work
                            struct error *error)
 {
     const struct batch *batch = context;
-    struct link *link = &batch->sftp->links[worker->index];
+    struct sftp_link *link = &batch->sftp->links[worker->index];
     link->patience = worker->patience;
     struct backoff backoff = backoff_start(worker->patience, worker->patience->store_wait_ms);
     for (bool first = true;; first = false) {
         /* An idle connection may have been dropped, which says nothing about the server now. */
         bool was_idle = first && link->ssh.role;
-        enum status status = link_open(link, error);
+        enum status status = sftp_link_open(link, error);
         if (!status)
             status = batch->task(link, batch->items, item, worker, error);
         if (link->unanswered > 0)
-            link_close(link);
+            sftp_link_close(link);
         if (status != STATUS_UNREACHABLE)
             return status;
         if (!was_idle && !backoff_pause(&backoff, error))
@@ -56,7 +56,7 @@ static void sftp_close(struct store *store)
 {
     struct sftp_store *sftp = (struct sftp_store *)store;
     for (size_t i = 0; i < MOST_LINKS; i++)
-        link_close(&sftp->links[i]);
+        sftp_link_close(&sftp->links[i]);
     free(sftp);
 }
 

@@ -13,13 +13,13 @@ enum { USUAL_LINKS = 4, MOST_LINKS = 8 };
 struct sftp_store {
     struct store store;
     struct sftp_address address;
-    struct link links[MOST_LINKS]; /* One for each worker, connected when first used. */
+    struct sftp_link links[MOST_LINKS]; /* One for each worker, connected when first used. */
 };
 
 /* sftp.c */
 
 /* Does one item on a link that is up. It is run again if the connection breaks. */
-typedef enum status sftp_task(struct link *link, void *items, size_t item,
+typedef enum status sftp_task(struct sftp_link *link, void *items, size_t item,
                               const struct worker *worker, struct error *error);
 
 /* How many connections a batch is worth. */
@@ -35,23 +35,23 @@ enum status sftp_each(struct store *store, enum sftp_pace pace, sftp_task *task,
 /* requests.c */
 
 /* The error for a refusal: "cannot <verb> <path> on <server>: <cause>". */
-enum status sftp_refused(const struct link *link, uint32_t code, const char *verb, const char *path,
-                         struct error *error);
+enum status sftp_refused(const struct sftp_link *link, uint32_t code, const char *verb,
+                         const char *path, struct error *error);
 
 /* `type` is SFTP_LSTAT or SFTP_STAT. A missing path is no error. */
-enum status sftp_look(struct link *link, enum sftp_type type, const char *path,
+enum status sftp_look(struct sftp_link *link, enum sftp_type type, const char *path,
                       struct attributes *found, struct error *error);
 
 /* Takes the handle from a reply that granted one. */
-enum status sftp_take_handle(struct link *link, struct reply *reply, struct handle *handle,
-                             struct error *error);
+enum status sftp_take_handle(struct sftp_link *link, struct sftp_reply *reply,
+                             struct handle *handle, struct error *error);
 
 /* Closes a handle where that can lose nothing, and passes on `status`, the result so far. */
-enum status sftp_release(struct link *link, const struct handle *handle, enum status status,
+enum status sftp_release(struct sftp_link *link, const struct handle *handle, enum status status,
                          struct error *error);
 
 /* Syncs an open file, where the server can. */
-enum status sftp_sync(struct link *link, const struct handle *handle, const char *path,
+enum status sftp_sync(struct sftp_link *link, const struct handle *handle, const char *path,
                       struct error *error);
 
 /* Syncs the noted folders if `status`, the batch's result so far, is STATUS_OK. Frees them. */

@@ -14,7 +14,7 @@ enum {
 };
 
 struct target {
-    struct link *link;
+    struct sftp_link *link;
     const char *path;
     struct handle handle;
     uint64_t size_bytes; /* Sent. */
@@ -23,11 +23,12 @@ struct target {
 /* Takes the replies to the oldest writes, until no more than `allowed` are in flight. */
 static enum status settle_writes(struct target *target, unsigned allowed, struct error *error)
 {
-    struct link *link = target->link;
+    struct sftp_link *link = target->link;
     enum status status = STATUS_OK;
     while (!status && link->unanswered > allowed) {
-        struct reply reply;
-        status = link_await(link, link->next_id - link->unanswered, SFTP_STATUS, &reply, error);
+        struct sftp_reply reply;
+        status =
+            sftp_link_await(link, link->next_id - link->unanswered, SFTP_STATUS, &reply, error);
         if (!status && reply.code != SFTP_OK)
             status = sftp_refused(link, reply.code, "write", target->path, error);
     }
@@ -40,8 +41,8 @@ static enum status send_pieces(void *context, const void *bytes, size_t count, s
     enum status status = STATUS_OK;
     for (size_t done = 0, piece; done < count && !status; done += piece) {
         piece = MIN(count - done, PIECE_BYTES);
-        status = link_send(target->link, error, SFTP_WRITE, "hqb", &target->handle,
-                           target->size_bytes, (const char *)bytes + done, piece);
+        status = sftp_link_send(target->link, error, SFTP_WRITE, "hqb", &target->handle,
+                                target->size_bytes, (const char *)bytes + done, piece);
         target->size_bytes += piece;
         if (!status)
             status = settle_writes(target, WINDOW, error);
@@ -49,14 +50,15 @@ static enum status send_pieces(void *context, const void *bytes, size_t count, s
     return status;
 }
 
-static enum status write_copy(struct link *link, struct source *source, const char *path,
+static enum status write_copy(struct sftp_link *link, struct source *source, const char *path,
                               struct error *error)
 {
     struct target target = {link, path};
-    struct reply reply;
-    enum status status = link_query(link, SFTP_HANDLE, &reply, error, SFTP_OPEN, "suuu", path,
-                                    SFTP_FOR_WRITE | SFTP_CREATE | SFTP_EXCLUSIVE, SFTP_HAS_MODE,
-                                    source->opened.st_mode & S_IXUSR ? 0777 : 0666);
+    struct sftp_reply reply;
+    enum status status =
+        sftp_link_query(link, SFTP_HANDLE, &reply, error, SFTP_OPEN, "suuu", path,
+                        SFTP_FOR_WRITE | SFTP_CREATE | SFTP_EXCLUSIVE, SFTP_HAS_MODE,
+                        source->opened.st_mode & S_IXUSR ? 0777 : 0666);
     if (status)
         return status;
     if (reply.code != SFTP_OK)
@@ -67,15 +69,15 @@ static enum status write_copy(struct link *link, struct source *source, const ch
         status = source_drain(source, send_pieces, &target, error);
     /* A server must act on one file's requests in order. A refused close is a failed write. */
     if (!status)
-        status = link_send(link, error, SFTP_CLOSE, "h", &target.handle);
+        status = sftp_link_send(link, error, SFTP_CLOSE, "h", &target.handle);
     if (!status)
         status = settle_writes(&target, 0, error);
     if (status)
-        link_close(link);
+        sftp_link_close(link);
     return status;
 }
 
-static enum status upload_one(struct link *link, void *items, size_t item,
+static enum status upload_one(struct sftp_link *link, void *items, size_t item,
                               const struct worker *worker, struct error *error)
 {
     struct store_file *file = (struct store_file *)items + item;
@@ -103,7 +105,7 @@ enum status sftp_upload(struct store *store, struct store_file *files, size_t co
 }
 
 struct reading {
-    struct link *link;
+    struct sftp_link *link;
     const char *path;
     struct attributes found; /* Its size says how far ahead to ask. Only EOF ends the file. */
     struct handle handle;
@@ -122,38 +124,40 @@ static uint32_t piece_at(const struct reading *reading, uint64_t offset_bytes)
 
 static enum status ask_ahead(struct reading *reading, struct error *error)
 {
-    struct link *link = reading->link;
+    struct sftp_link *link = reading->link;
     enum status status = STATUS_OK;
     while (!status && link->unanswered < WINDOW &&
            (link->unanswered == 0 || reading->asked_bytes <= reading->found.size_bytes)) {
         uint32_t piece = piece_at(reading, reading->asked_bytes);
-        status =
-            link_send(link, error, SFTP_READ, "hqu", &reading->handle, reading->asked_bytes, piece);
+        status = sftp_link_send(link, error, SFTP_READ, "hqu", &reading->handle,
+                                reading->asked_bytes, piece);
         reading->asked_bytes += piece;
     }
     return status;
 }
 
-static enum status await_oldest(struct link *link, struct reply *reply, struct error *error)
+static enum status await_oldest(struct sftp_link *link, struct sftp_reply *reply,
+                                struct error *error)
 {
-    return link_await(link, link->next_id - link->unanswered, SFTP_DATA, reply, error);
+    return sftp_link_await(link, link->next_id - link->unanswered, SFTP_DATA, reply, error);
 }
 
-static enum status discard_in_flight(struct link *link, struct error *error)
+static enum status discard_in_flight(struct sftp_link *link, struct error *error)
 {
-    struct reply reply;
+    struct sftp_reply reply;
     enum status status = STATUS_OK;
     while (!status && link->unanswered > 0)
         status = await_oldest(link, &reply, error);
     return status;
 }
 
-static enum status keep_piece(struct reading *reading, struct reply *reply, struct error *error)
+static enum status keep_piece(struct reading *reading, struct sftp_reply *reply,
+                              struct error *error)
 {
     size_t count, asked = piece_at(reading, reading->sink.digest.size_bytes);
-    const uint8_t *bytes = reply_bytes(reply, &count);
+    const uint8_t *bytes = sftp_reply_bytes(reply, &count);
     if (count == 0 || count > asked)
-        return link_garbled(reading->link, error);
+        return sftp_link_garbled(reading->link, error);
     enum status status = sink_write(&reading->sink, bytes, count, error);
     if (status || count == asked)
         return status;
@@ -166,7 +170,7 @@ static enum status keep_piece(struct reading *reading, struct reply *reply, stru
 static enum status read_to_end(struct reading *reading, struct error *error)
 {
     for (;;) {
-        struct reply reply;
+        struct sftp_reply reply;
         enum status status = ask_ahead(reading, error);
         if (!status)
             status = await_oldest(reading->link, &reply, error);
@@ -203,7 +207,7 @@ static enum status read_stored(struct reading *reading, struct store_file *copy,
 static enum status open_stored(struct reading *reading, struct store_file *file, bool for_proof,
                                struct error *error)
 {
-    struct link *link = reading->link;
+    struct sftp_link *link = reading->link;
     enum status status = sftp_look(link, SFTP_LSTAT, file->path, &reading->found, error);
     if (status)
         return status;
@@ -214,9 +218,9 @@ static enum status open_stored(struct reading *reading, struct store_file *file,
     if (for_proof && reading->found.size_bytes != file->seal.size_bytes)
         return verdict_of_size(file, STORE_MISMATCH, reading->found.size_bytes);
 
-    struct reply reply;
-    status = link_query(link, SFTP_HANDLE, &reply, error, SFTP_OPEN, "suu", file->path,
-                        SFTP_FOR_READ, 0);
+    struct sftp_reply reply;
+    status = sftp_link_query(link, SFTP_HANDLE, &reply, error, SFTP_OPEN, "suu", file->path,
+                             SFTP_FOR_READ, 0);
     if (status)
         return status;
     if (reply.code == SFTP_NO_SUCH_FILE)
@@ -227,7 +231,7 @@ static enum status open_stored(struct reading *reading, struct store_file *file,
     return sftp_take_handle(link, &reply, &reading->handle, error);
 }
 
-static enum status prove_one(struct link *link, void *items, size_t item,
+static enum status prove_one(struct sftp_link *link, void *items, size_t item,
                              const struct worker *worker, struct error *error)
 {
     struct store_file *file = (struct store_file *)items + item;
@@ -256,7 +260,7 @@ enum status sftp_prove(struct store *store, struct store_file *files, size_t cou
     return sftp_sync_folders(store, &changed, status, error);
 }
 
-static enum status download_one(struct link *link, void *items, size_t item,
+static enum status download_one(struct sftp_link *link, void *items, size_t item,
                                 const struct worker *worker, struct error *error)
 {
     struct store_file *file = (struct store_file *)items + item;
