@@ -65,9 +65,9 @@ enum status launcher_settle(const copyhold_job_options *options, struct launch *
             return error->status;
         *launch = (struct launch){.launcher = "none"};
     }
-    bool has_launcher = strcmp(launch->launcher, "none") != 0;
     if (settle_numbers(options, launch, error))
         return error->status;
+    bool has_launcher = strcmp(launch->launcher, "none") != 0;
     if (options->restart != COPYHOLD_DEFAULT)
         launch->restart = options->restart;
 

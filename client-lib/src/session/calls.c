@@ -8,7 +8,7 @@
 #include <string.h>
 
 /* Waits may never fill every slot, or the release that would end one of them could not be sent. */
-enum { MAX_ASKING = MAX_SLOTS - 64, ENVELOPE_BYTES = 32 };
+enum { MAX_ASKING = MAX_SLOTS - 64, ENVELOPE_BYTES = 32, WAIT_GRAIN_MS = 100 };
 
 void logic_free_reply(Wire__Reply *reply)
 {
@@ -71,8 +71,8 @@ static enum claim claim_of(const Wire__Request *request)
     }
 }
 
-enum status logic_ask(struct logic *logic, const Wire__Request *request, int64_t deadline_ms,
-                      struct call **call, struct error *error)
+enum status logic_ask(struct logic *logic, const Wire__Request *request, int64_t started_ms,
+                      int64_t deadline_ms, struct call **call, struct error *error)
 {
     Wire__Request bare = *request;
     bare.id = bare.slot = bare.wait_ms = 0;
@@ -90,6 +90,7 @@ enum status logic_ask(struct logic *logic, const Wire__Request *request, int64_t
     *made = (struct call){
         .claim = claim_of(request),
         .is_close = request->body_case == WIRE__REQUEST__BODY_CLOSE,
+        .started_ms = started_ms,
         .deadline_ms = deadline_ms,
         .body_bytes = body_bytes,
     };
@@ -192,6 +193,13 @@ static enum status append_ask(const struct call *call, const Wire__Request *enve
     return STATUS_OK;
 }
 
+/* Coarsely, so that the server's message quotes the wait that was asked for, not 1ms less. */
+static uint64_t wait_left_ms(const struct call *call, int64_t now_ms)
+{
+    now_ms -= (now_ms - call->started_ms) % WAIT_GRAIN_MS;
+    return call->deadline_ms > now_ms ? (uint64_t)(call->deadline_ms - now_ms) : 0;
+}
+
 static enum status append_call(const struct call *call, int64_t now_ms, struct buffer *out,
                                struct error *error)
 {
@@ -199,7 +207,7 @@ static enum status append_call(const struct call *call, int64_t now_ms, struct b
     request.id = call->id;
     request.slot = call->slot;
     if (call->errand == ERRAND_ASK) {
-        request.wait_ms = call->deadline_ms > now_ms ? (uint64_t)(call->deadline_ms - now_ms) : 0;
+        request.wait_ms = wait_left_ms(call, now_ms);
         return append_ask(call, &request, out, error);
     }
 

@@ -50,6 +50,7 @@ struct call {
     bool is_due;            /* It has yet to go out on this connection. */
     uint64_t id;            /* While asked. */
     uint32_t slot;          /* While asked. */
+    int64_t started_ms;     /* When the caller began to wait. */
     int64_t deadline_ms;    /* Until when the server may keep it waiting. */
     Wire__Reply *waiting;   /* The latest word on whom it waits for, until the caller takes it. */
     Wire__Reply *reply;     /* The answer. */
@@ -148,8 +149,8 @@ enum status logic_output(struct logic *logic, int64_t now_ms, struct buffer *out
 /* For callers */
 
 /* Queues `request`, of which only the body is read. End *call with logic_drop() or logic_keep(). */
-enum status logic_ask(struct logic *logic, const Wire__Request *request, int64_t deadline_ms,
-                      struct call **call, struct error *error);
+enum status logic_ask(struct logic *logic, const Wire__Request *request, int64_t started_ms,
+                      int64_t deadline_ms, struct call **call, struct error *error);
 
 /* The caller has no more use for the call. One that is unanswered is cancelled, and what it has
  * won, or goes on to win, is given back. Cannot fail. */

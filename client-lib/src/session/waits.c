@@ -237,14 +237,14 @@ static bool has_lasting_effect(const Wire__Request *request, const struct call *
 
 /* Asks once. On STATUS_OK *call is answered, perhaps with a refusal. Needs the lock. */
 static enum status exchange(copyhold_session *session, const Wire__Request *request,
-                            const struct patience *patience, int64_t deadline_ms,
-                            struct call **call, struct error *error)
+                            const struct backoff *backoff, struct call **call, struct error *error)
 {
     if (session_check_ended(session, NULL, error) ||
-        logic_ask(&session->logic, request, deadline_ms, call, error))
+        logic_ask(&session->logic, request, backoff->started_ms, backoff->deadline_ms, call, error))
         return error->status;
     int64_t now_ms = clock_now_ms();
-    struct wait wait = start_wait(session, patience, now_ms, MAX(deadline_ms, now_ms));
+    struct wait wait =
+        start_wait(session, backoff->patience, now_ms, MAX(backoff->deadline_ms, now_ms));
     wait.call = *call;
     wait.is_explained = request->body_case == WIRE__REQUEST__BODY_WATCH;
     enum status status = await(&wait, is_answered, *call, error);
@@ -267,7 +267,7 @@ enum status session_claim(copyhold_session *session, Wire__Request *request,
     for (;;) {
         bool is_passing = false;
         pump_lock(session->pump);
-        enum status status = exchange(session, request, patience, backoff.deadline_ms, call, error);
+        enum status status = exchange(session, request, &backoff, call, error);
         if (status == STATUS_OK && (status = judge(*call, expected, error))) {
             is_passing = (*call)->reply->again;
             logic_drop(&session->logic, *call);
