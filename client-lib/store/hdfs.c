@@ -21,8 +21,8 @@ enum status hdfs_check_path(struct store *store, const char *path, struct error 
     (void)store;
     if (strlen(path) > MAX_PATH_BYTES)
         return error_set(error, STATUS_INVALID,
-                         "the path %.60s... has %zu bytes, over HDFS's limit of %d; shorten it",
-                         path, strlen(path), MAX_PATH_BYTES);
+                         "the path %s has %zu bytes, over HDFS's limit of %d; shorten it", path,
+                         strlen(path), MAX_PATH_BYTES);
     if (strchr(path, ':'))
         return error_set(error, STATUS_INVALID,
                          "HDFS cannot hold the colon in %s; write it as %%3A", path);

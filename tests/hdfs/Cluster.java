@@ -26,10 +26,13 @@ import org.apache.hadoop.hdfs.MiniDFSNNTopology;
 import org.apache.hadoop.hdfs.client.CreateEncryptionZoneFlag;
 import org.apache.hadoop.hdfs.client.HdfsAdmin;
 import org.apache.hadoop.hdfs.protocol.ExtendedBlock;
+import org.apache.hadoop.hdfs.security.token.delegation.DelegationTokenIdentifier;
 import org.apache.hadoop.hdfs.server.datanode.DataNode;
 import org.apache.hadoop.hdfs.server.datanode.DataNodeTestUtils;
 import org.apache.hadoop.hdfs.server.namenode.NameNode;
 import org.apache.hadoop.hdfs.server.namenode.NameNodeAdapter;
+import org.apache.hadoop.security.UserGroupInformation;
+import org.apache.hadoop.security.token.Token;
 
 public final class Cluster {
     private final MiniDFSCluster cluster;
@@ -84,6 +87,7 @@ public final class Cluster {
         case "token" -> {
             return files().getDelegationToken("nobody").encodeToUrlString();
         }
+        case "cancel-token" -> cancelToken(args[0]);
         case "corrupt" -> corrupt(new Path(args[0]), Integer.parseInt(args[1]));
         case "encryption-zone" -> makeEncryptionZone(new Path(args[0]));
         case "lease-limits" -> NameNodeAdapter.setLeasePeriod(active().getNamesystem(),
@@ -125,6 +129,13 @@ public final class Cluster {
 
     private DistributedFileSystem files() throws IOException {
         return cluster.getFileSystem(activeIndex());
+    }
+
+    private void cancelToken(String encoded) throws IOException {
+        Token<DelegationTokenIdentifier> token = new Token<>();
+        token.decodeFromUrlString(encoded);
+        NameNodeAdapter.getDtSecretManager(active().getNamesystem()).cancelToken(
+            token, UserGroupInformation.getLoginUser().getUserName());
     }
 
     /** Changes bytes of the first block on the disks of some DataNodes, and tells no one. */

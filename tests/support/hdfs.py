@@ -35,6 +35,7 @@ Names = list[str]  # Within the class, `list` is a method.
 SETTINGS = {
     "dfs.blocksize": str(BLOCK_BYTES),
     "dfs.heartbeat.interval": "1",
+    "dfs.ls.limit": "10",  # So that listings come in several pages.
     "dfs.namenode.redundancy.interval.seconds": "1",
     "dfs.namenode.redundancy.considerLoad": "false",
     "dfs.namenode.lease-recheck-interval-ms": "200",
@@ -289,8 +290,8 @@ class Hdfs:
             "hadoop.tmp.dir": f"{self.home}/tmp",
         }
         self.prepare(conf)
-        write_site(conf / "core-site.xml", {**folders, **self._service_settings(), **self.settings})
-        write_site(conf / "hdfs-site.xml", {})
+        for name in ("core-site.xml", "hdfs-site.xml"):  # Each has classes that read only it.
+            write_site(conf / name, {**folders, **self._service_settings(), **self.settings})
         shutil.copy(install.SOURCES / "log4j.properties", conf)
         command = [
             install.java_tool("java"),

@@ -1,10 +1,12 @@
 """The cluster that the end-to-end tests share."""
 
+import random
 from collections.abc import Iterator
+from pathlib import Path
 
 import pytest
 
-from support.hdfs import Hdfs
+from support.hdfs import BLOCK_BYTES, Hdfs
 from support.hdfs_proxy import HdfsProxy
 
 
@@ -26,3 +28,11 @@ def hdfs_folder(hdfs: Hdfs) -> Iterator[str]:
 def hdfs_proxy(hdfs: Hdfs) -> Iterator[HdfsProxy]:
     with HdfsProxy(hdfs) as proxy:
         yield proxy
+
+
+@pytest.fixture
+def weights(tmp_path: Path) -> Path:
+    """A local file of two and a half blocks."""
+    file = tmp_path / "weights.bin"
+    file.write_bytes(random.Random(0).randbytes(5 * BLOCK_BYTES // 2))
+    return file

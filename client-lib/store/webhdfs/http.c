@@ -15,9 +15,6 @@ enum {
     MAX_BODY_BYTES = 64 * 1024 * 1024, /* A listing that cannot be paged is the largest. */
     STREAM_BUFFER_BYTES = 256 * 1024,
     CONNECT_MS = 10 * 1000,
-    /* A DataNode says "100 Continue" once it has made the file. Waiting for that means that a
-     * refusal is heard, and not lost in a reset while the bytes pour out. */
-    CONTINUE_MS = 5 * 1000,
 };
 
 struct exchange {
@@ -147,6 +144,7 @@ static struct curl_slist *make_headers(const struct http_request *request)
     const char *lines[] = {
         "X-XSRF-HEADER: copyhold", /* For clusters that guard against cross-site requests. */
         "Content-Type: application/octet-stream",
+        /* Waiting to be asked means that a dead connection costs no bytes, and so no new name. */
         is_upload(request) ? "Expect: 100-continue" : "Content-Length: 0",
     };
     size_t count = strcmp(request->method, "PUT") == 0 ? sizeof lines / sizeof *lines : 1;
@@ -200,7 +198,6 @@ static CURLcode set_options(struct exchange *exchange, struct curl_slist *header
         SET(READFUNCTION, on_upload);
         SET(READDATA, exchange);
         SET(UPLOAD_BUFFERSIZE, (long)STREAM_BUFFER_BYTES);
-        SET(EXPECT_100_TIMEOUT_MS, (long)CONTINUE_MS);
     }
     return code;
 }

@@ -71,8 +71,9 @@ static enum status list_folder(struct store *store, const char *folder, struct w
     enum status status;
     do {
         struct call call = {"GET", "LISTSTATUS_BATCH", folder, "list"};
+        /* Not "startAfter", as documented: given a capital, a NameNode decodes the query twice. */
         if (after)
-            call_add(&call, "startAfter", after);
+            call_add(&call, "startafter", after);
         else
             call.expected = REFUSALS(UNSUPPORTED);
         status = call_run(cluster, &worker, &call, error);
@@ -248,6 +249,9 @@ static enum status move_one(void *context, size_t item, const struct worker *wor
     struct call call = {"PUT", "RENAME", move->from, "rename",
                         .expected = REFUSALS_OF_ABSENCE | REFUSALS(OTHER)};
     call_add(&call, "destination", move->to);
+    /* HttpFS strips spaces from the ends of a parameter, and would choose another name. */
+    if ((unsigned char)move->to[strlen(move->to) - 1] <= ' ')
+        buffer_printf(&call.query, "/");
     call_add(&call, "renameoptions", "OVERWRITE");
     status = call_run(batch->cluster, worker, &call, error);
     if (!status && call.refusal.kind == REFUSAL_OTHER) {

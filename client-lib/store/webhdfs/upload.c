@@ -74,6 +74,32 @@ static enum status note_sums(struct upload *upload, struct store_file *file, str
     return status ? status : verdict_whole(file);
 }
 
+static enum status create(struct cluster *cluster, struct upload *upload, uint64_t size_bytes,
+                          const char *path, struct call *call, struct error *error)
+{
+    struct http_stream stream = {.read = read_source, .size_bytes = size_bytes, .context = upload};
+    *call = (struct call){"PUT", "CREATE", path, "write", .redirected = true, .stream = &stream};
+    call->expected = REFUSALS(BROKEN) | REFUSALS(EXISTS);
+    describe_file(call, cluster, upload);
+    enum status status = call_run(cluster, upload->source.worker, call, error);
+    call->stream = NULL;
+    call_free(call);
+    return status;
+}
+
+/* The name is spent: the DataNode closes what it got under it, and may do so at any later time.
+ *
+ * A DataNode asks for the bytes before it tries to make the file, so its refusal may be lost in a
+ * reset. Asking again with no bytes brings that out, and waits out safe mode or a failover. */
+static enum status broke_off(struct cluster *cluster, struct upload *upload,
+                             struct store_file *file, const char *reason, struct error *error)
+{
+    struct call call;
+    source_retract(&upload->source);
+    verdict_set(file, STORE_PENDING, "the upload broke off: %s", reason);
+    return create(cluster, upload, 0, file->path, &call, error);
+}
+
 static enum status send_file(struct cluster *cluster, struct upload *upload,
                              struct store_file *file, struct error *error)
 {
@@ -83,23 +109,16 @@ static enum status send_file(struct cluster *cluster, struct upload *upload,
         block_bytes *= 2;
     checksum_start(&upload->checksum, block_bytes);
 
-    struct http_stream stream = {.read = read_source, .size_bytes = size_bytes, .context = upload};
-    struct call call = {"PUT",   "CREATE",           file->path,
-                        "write", .redirected = true, .stream = &stream};
-    call.expected = REFUSALS(BROKEN) | REFUSALS(EXISTS);
-    describe_file(&call, cluster, upload);
-    enum status status = call_run(cluster, upload->source.worker, &call, error);
-    if (!status && call.refusal.kind == REFUSAL_EXISTS && !call.repeated) {
+    struct call call;
+    enum status status = create(cluster, upload, size_bytes, file->path, &call, error);
+    if (!status && call.refusal.kind == REFUSAL_EXISTS && !call.repeated)
         status = call_refused(&call, error);
-    } else if (!status && (call.refusal.kind || upload->source.digest.size_bytes < size_bytes)) {
-        /* The DataNode closes what it got under this name, and may do so at any later time. */
-        source_retract(&upload->source);
-        verdict_set(file, STORE_PENDING, "the upload broke off: %s",
-                    call.refusal.kind ? call.refusal.text : "it was accepted before its end");
-    } else if (!status) {
+    else if (!status && call.refusal.kind)
+        status = broke_off(cluster, upload, file, call.refusal.text, error);
+    else if (!status && upload->source.digest.size_bytes < size_bytes)
+        status = broke_off(cluster, upload, file, "it was accepted before its end", error);
+    else if (!status)
         status = note_sums(upload, file, error);
-    }
-    call_free(&call);
     checksum_free(&upload->checksum);
     return status;
 }

@@ -57,7 +57,7 @@ static enum status check_path(struct store *store, const char *path, struct erro
     enum status status = hdfs_check_path(store, path, error);
     if (!status && url_escaped_length(path) > MAX_ESCAPED_PATH_BYTES)
         return error_set(error, STATUS_INVALID,
-                         "the path %.60s... takes %zu bytes in a URL, over WebHDFS's limit of %d; "
+                         "the path %s takes %zu bytes in a URL, over WebHDFS's limit of %d; "
                          "shorten it, or set COPYHOLD_HDFS_DRIVER=hadoop",
                          path, url_escaped_length(path), MAX_ESCAPED_PATH_BYTES);
     return status;

@@ -1,0 +1,42 @@
+"""The real HttpFS, which ignores options that a NameNode obeys."""
+
+import pytest
+from e2e.test_store_conformance import *  # noqa: F403
+from support.cluster import wait_until
+from support.hdfs import Hdfs
+from support.hdfs_gateway import gateway_settings, httpfs
+from support.stores import HdfsStore
+
+
+@pytest.fixture(scope="module")
+def hdfs():
+    cluster = Hdfs()
+    cluster.settings |= gateway_settings(cluster.user)
+    with cluster:
+        yield cluster
+
+
+@pytest.fixture(scope="module")
+def gateway(hdfs):
+    with httpfs(hdfs) as address:
+        yield f"webhdfs://{address}"
+
+
+@pytest.fixture
+def store(hdfs, gateway, hdfs_folder):
+    return HdfsStore(hdfs, gateway, hdfs_folder)
+
+
+def test_the_gateway_cannot_replace_in_one_step_and_says_so(store, tool):
+    store.write("new", b"new")
+    store.write("old", b"old")
+    assert tool.rename([store.path("new"), store.path("old")]) == ["occupied"]
+
+
+def test_an_open_file_is_seen_to_be_open(hdfs, store, tool):
+    writer = hdfs.start_shell("-put", "-d", "-", store.path("f"))
+    wait_until(store.names, "the file to be made")
+    file = {"path": store.path("f")}
+    assert [tool.download(file)[0]["verdict"], tool.prove(file)[0]["verdict"]] == ["pending"] * 2
+    writer.communicate()
+    assert tool.download(file)[0]["verdict"] == "whole"

@@ -1,0 +1,68 @@
+"""A cluster that demands Kerberos and TLS, with a real KDC."""
+
+import pytest
+from e2e.test_store_conformance import *  # noqa: F403
+from support.hdfs_secure import SecureHdfs
+from support.store_tool import StoreError, StoreTool
+from support.stores import HdfsStore
+
+
+@pytest.fixture(scope="module")
+def hdfs():
+    with SecureHdfs() as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def store(hdfs, hdfs_folder):
+    """hdfs://, which leads to TLS through dfs.http.policy."""
+    return HdfsStore(hdfs, hdfs.hdfs_url(), hdfs_folder, **hdfs.login(), PATH="")
+
+
+def client(hdfs, **env):
+    return StoreTool("swebhdfs", hdfs.web_addresses[0], env=hdfs.env | env)
+
+
+def round_trip(tool, path, local):
+    (proved,) = tool.prove(*tool.upload({"path": path, "local": local}))
+    (read,) = tool.download({"path": path})
+    assert (proved["verdict"], read["verdict"]) == ("whole", "whole")
+    assert read["crc32c"] == proved["crc32c"]
+
+
+def test_the_ticket_says_who_the_user_is(hdfs, hdfs_folder, weights):
+    with client(hdfs, **hdfs.login("alice"), HADOOP_USER_NAME="hdfs") as tool:
+        with pytest.raises(StoreError, match=r"denied: .*user=alice"):
+            tool.make_folders(f"{hdfs_folder}/a")
+        hdfs.rest("PUT", hdfs_folder, "SETPERMISSION", permission="777")
+        round_trip(tool, f"{hdfs_folder}/f", weights)
+    assert hdfs.status(f"{hdfs_folder}/f")["owner"] == "alice"
+
+
+def test_no_ticket_is_denied_with_the_way_out(hdfs):
+    with client(hdfs) as tool, pytest.raises(StoreError, match=r"denied: .*kinit"):
+        tool.stat("/")
+
+
+def test_a_delegation_token_needs_no_ticket_until_it_is_cancelled(hdfs, hdfs_folder, weights):
+    (token,) = hdfs.order("token")
+    with client(hdfs, COPYHOLD_HDFS_TOKEN=token) as tool:
+        round_trip(tool, f"{hdfs_folder}/f", weights)
+        hdfs.order("cancel-token", token)
+        with pytest.raises(StoreError, match=r"denied: .*COPYHOLD_HDFS_TOKEN") as caught:
+            tool.stat("/")
+    assert token[-40:] not in str(caught.value)
+
+
+def test_a_damaged_token_is_denied_and_not_shown(hdfs):
+    token = hdfs.token[:50]
+    with client(hdfs, COPYHOLD_HDFS_TOKEN=token) as tool:  # noqa: SIM117
+        with pytest.raises(StoreError, match="denied") as caught:
+            tool.stat("/")
+    assert token not in str(caught.value)
+
+
+def test_a_certificate_from_an_unknown_authority_is_refused(hdfs):
+    with client(hdfs, COPYHOLD_HDFS_CA_FILE="", COPYHOLD_HDFS_TOKEN=hdfs.token) as tool:  # noqa: SIM117
+        with pytest.raises(StoreError, match=r"config: .*certificate.*COPYHOLD_HDFS_CA_FILE"):
+            tool.stat("/")
