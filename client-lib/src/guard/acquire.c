@@ -1,0 +1,147 @@
+/* Leases for callers who will use final names themselves, and so must find them repaired. */
+#include "client-lib/src/api.h"
+#include "client-lib/src/guard/repair.h"
+#include "proto/bounds.h"
+
+#include <stdlib.h>
+
+struct acquisition {
+    copyhold_session *session;
+    copyhold_lease_request options;
+    struct patience patience;
+    Wire__Acquire request; /* Its paths are to be freed. */
+    struct error error;
+};
+
+static enum status resolve_paths(struct acquisition *call)
+{
+    const copyhold_lease_request *options = &call->options;
+    if (!options->paths || options->path_count == 0)
+        return error_set(&call->error, STATUS_INVALID, "a lease needs at least one path");
+    if (options->path_count > MAX_LEASE_PATHS)
+        return error_set(&call->error, STATUS_INVALID,
+                         "a lease on %zu paths is over the limit of %d; lease their folder",
+                         options->path_count, MAX_LEASE_PATHS);
+    call->request.paths = calloc(options->path_count, sizeof *call->request.paths);
+    if (!call->request.paths)
+        return error_no_memory(&call->error);
+
+    enum status status = STATUS_OK;
+    for (size_t i = 0; i < options->path_count && !status; i++) {
+        if (!options->paths[i])
+            return error_set(&call->error, STATUS_INVALID, "a path of the lease is NULL");
+        struct location location = {0};
+        status = location_resolve(session_welcome(call->session), options->paths[i], &location,
+                                  &call->error);
+        call->request.paths[call->request.n_paths++] = location.key;
+        location.key = NULL;
+        location_free(&location);
+    }
+    return status;
+}
+
+static enum status begin(struct acquisition *call, copyhold_session *session,
+                         const copyhold_lease_request *options, const void *result)
+{
+    struct error *error = &call->error;
+    call->session = session;
+    call->options = (copyhold_lease_request)COPYHOLD_LEASE_REQUEST_INIT;
+    call->request = (Wire__Acquire)WIRE__ACQUIRE__INIT;
+    enum status status = api_read_options(&call->options, options, "copyhold_lease_request", error);
+    if (!status)
+        status = api_read_wait(session, call->options.wait, &call->patience, NULL, error);
+    if (status)
+        return status;
+    if (!result)
+        return error_set(error, STATUS_INVALID, "the place for the lease is NULL");
+    if (call->options.hold_limit_ms < 0)
+        return error_set(error, STATUS_INVALID, "the hold limit is negative; 0 means none");
+    call->request.shared = call->options.shared;
+    call->request.hold_limit_ms = (uint64_t)call->options.hold_limit_ms;
+    call->request.within = session_inherited_token(session);
+    return resolve_paths(call);
+}
+
+static copyhold_status end(struct acquisition *call, enum status status)
+{
+    for (size_t i = 0; i < call->request.n_paths; i++)
+        free(call->request.paths[i]);
+    free(call->request.paths);
+    return api_result(status, &call->error);
+}
+
+/* Each path may be in a store of its own. */
+static enum status repair_paths(struct acquisition *call, int attempt)
+{
+    if (attempt == MAX_REPAIRS)
+        return repair_gave_up(call->request.paths[0], &call->error);
+    for (size_t i = 0; i < call->options.path_count; i++) {
+        struct guard guard;
+        enum status status =
+            guard_open_waiting(&guard, call->session, call->options.paths[i], call->options.wait);
+        if (guard_close(&guard, status ? status : repair_path(&guard, NULL))) {
+            call->error = guard.error;
+            return status_of_failure(guard.error.status);
+        }
+    }
+    return STATUS_OK;
+}
+
+copyhold_status copyhold_acquire(copyhold_session *session, const copyhold_lease_request *request,
+                                 copyhold_lease **lease)
+{
+    if (lease)
+        *lease = NULL;
+    struct acquisition call;
+    enum status status = begin(&call, session, request, lease);
+    for (int attempt = 0; !status; attempt++) {
+        status = lease_acquire(session, &call.request, &call.patience, lease, &call.error);
+        if (status || !lease_grant(*lease)->unfinished)
+            break;
+        lease_release(*lease);
+        *lease = NULL;
+        status = repair_paths(&call, attempt);
+    }
+    return end(&call, status);
+}
+
+/* Sets *token to 0 if the grant had to be given back, because something beneath it is unfinished.
+ */
+static enum status try_detached(struct acquisition *call, uint64_t *token)
+{
+    Wire__Request acquire = GUARD_REQUEST(ACQUIRE, acquire, &call->request);
+    Wire__Reply *reply;
+    enum status status = session_call(call->session, &acquire, WIRE__REPLY__BODY_GRANT,
+                                      &call->patience, &reply, &call->error);
+    if (status)
+        return status;
+    Wire__Detached granted = WIRE__DETACHED__INIT;
+    granted.token = reply->grant->token;
+    *token = reply->grant->unfinished ? 0 : granted.token;
+    session_free_reply(reply);
+    if (*token)
+        return STATUS_OK;
+    Wire__Request release = GUARD_REQUEST(RELEASE_DETACHED, release_detached, &granted);
+    return session_call(call->session, &release, WIRE__REPLY__BODY__NOT_SET, &call->patience, NULL,
+                        &call->error);
+}
+
+copyhold_status copyhold_acquire_detached(copyhold_session *session,
+                                          const copyhold_lease_request *request, int64_t ttl_ms,
+                                          uint64_t *token)
+{
+    if (token)
+        *token = 0;
+    struct acquisition call;
+    enum status status = begin(&call, session, request, token);
+    if (!status && ttl_ms < 0)
+        status = error_set(&call.error, STATUS_INVALID, "the TTL is negative; 0 means 30s");
+    call.request.detached_ttl_ms = ttl_ms ? (uint64_t)ttl_ms : DEFAULT_TTL_MS;
+    for (int attempt = 0; !status; attempt++) {
+        status = try_detached(&call, token);
+        if (status || *token)
+            break;
+        status = repair_paths(&call, attempt);
+    }
+    return end(&call, status);
+}

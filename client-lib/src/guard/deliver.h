@@ -1,0 +1,18 @@
+/* The local end of a get or a fetch: no file appears until all have been verified. */
+#ifndef GUARD_DELIVER_H
+#define GUARD_DELIVER_H
+
+#include "client-lib/src/guard/item.h"
+
+struct delivery {
+    const char *destination; /* As the caller wrote it. */
+    bool is_tree;
+    struct list files;   /* Items, to be read as reading_run() does. */
+    struct list names;   /* Of a tree: each file's name beneath the destination. */
+    struct list folders; /* Of a tree: further names, of folders to make. */
+};
+
+/* Adds and replaces files. After a failure the destination is as it was. */
+enum status deliver(struct guard *guard, const struct delivery *delivery);
+
+#endif

@@ -1,0 +1,269 @@
+/* The state of one call, and the doors through which it reaches the server and the store. */
+#include "client-lib/src/guard/guard.h"
+
+#include "client-lib/src/api.h"
+#include "proto/bounds.h"
+#include "proto/path.h"
+
+#include <string.h>
+#include <sys/param.h>
+
+enum { TIDY_WAIT_MS = 2000 };
+
+static const struct hold *ended_hold(const struct guard *guard)
+{
+    const struct hold *hold = guard->hold;
+    while (hold && copyhold_lease_state(hold->lease, NULL) != COPYHOLD_ENDED)
+        hold = hold->outer;
+    return hold;
+}
+
+static bool should_stop(void *context)
+{
+    const struct guard *guard = context;
+    const struct patience *caller = &guard->patience;
+    if (guard->is_tidying)
+        return false;
+    return (caller->interrupted && caller->interrupted(caller->context)) || ended_hold(guard);
+}
+
+static void relay_notice(void *context, const char *text)
+{
+    const struct guard *guard = context;
+    patience_notice(&guard->patience, "%s", text);
+}
+
+void guard_moved(void *context, int64_t count_bytes)
+{
+    struct guard *guard = context;
+    if (!guard->progress.path || !guard->wait.progress)
+        return;
+    guard->progress.done_bytes += (uint64_t)count_bytes;
+    guard->wait.progress(guard->wait.context, &guard->progress);
+}
+
+static enum status open_store(struct guard *guard)
+{
+    guard->store_patience = guard->patience;
+    guard->store_patience.context = guard;
+    guard->store_patience.interrupted = should_stop;
+    guard->store_patience.notice = relay_notice;
+
+    const Wire__Cluster *cluster = guard->location.cluster;
+    struct store_settings settings = {
+        .scheme = guard->location.scheme,
+        .authority = guard->location.authority,
+        .webhdfs = cluster ? (const char *const *)cluster->webhdfs : NULL,
+        .webhdfs_count = cluster ? cluster->n_webhdfs : 0,
+        .min_replicas = guard->options.min_replicas,
+        .parallel = guard->options.parallel,
+        .patience = &guard->store_patience,
+        .moved = guard_moved,
+        .moved_context = guard,
+    };
+    return store_open(&settings, &guard->store, &guard->error);
+}
+
+enum status guard_open(struct guard *guard, copyhold_session *session, const char *path,
+                       const copyhold_file_options *options)
+{
+    *guard = (struct guard){
+        .session = session, .options = COPYHOLD_FILE_OPTIONS_INIT, .wait = COPYHOLD_WAIT_INIT};
+    struct error *error = &guard->error;
+    enum status status = api_read_options(&guard->options, options, "copyhold_file_options", error);
+    if (!status)
+        status = api_read_wait(session, guard->options.wait, &guard->patience, &guard->wait, error);
+    if (!status && !path)
+        status = guard_fail(guard, STATUS_INVALID, "the path is NULL");
+    if (!status)
+        status = location_resolve(session_welcome(session), path, &guard->location, error);
+    if (status)
+        return status;
+    const copyhold_draft *draft = guard->options.draft;
+    if (draft && draft->session != session)
+        return guard_fail(guard, STATUS_INVALID, "the draft of %s was opened by another session",
+                          draft->series);
+    if (draft)
+        guard->draft = draft->share;
+    guard->key = guard->location.key;
+    guard->within =
+        guard->options.within ? guard->options.within : session_inherited_token(session);
+    return open_store(guard);
+}
+
+enum status guard_open_waiting(struct guard *guard, copyhold_session *session, const char *path,
+                               const copyhold_wait *wait)
+{
+    copyhold_file_options options = COPYHOLD_FILE_OPTIONS_INIT;
+    options.wait = wait;
+    return guard_open(guard, session, path, &options);
+}
+
+copyhold_status guard_close(struct guard *guard, enum status status)
+{
+    /* Any other verdict may rest on a string or a list that is not all there. */
+    if (guard->arena.failed && status != STATUS_NO_MEMORY)
+        status = guard_no_memory(guard);
+    arena_free(&guard->arena);
+    store_close(guard->store);
+    location_free(&guard->location);
+    return api_result(status, &guard->error);
+}
+
+enum status guard_check(struct guard *guard)
+{
+    return guard->arena.failed ? guard_no_memory(guard) : STATUS_OK;
+}
+
+const char *key_path(const char *key)
+{
+    return key + path_root_length(key);
+}
+
+const char *guard_show(struct guard *guard, const char *key)
+{
+    return arena_printf(&guard->arena, "%s%s", guard->location.prefix, key_path(key));
+}
+
+enum status guard_check_key(struct guard *guard, const char *key)
+{
+    enum status status = guard_check(guard);
+    if (!status)
+        status = path_check(key, &guard->error);
+    return status ? status : store_check_path(guard->store, key_path(key), &guard->error);
+}
+
+static void free_reply(void *reply)
+{
+    session_free_reply(reply);
+}
+
+enum status guard_ask(struct guard *guard, Wire__Request *request, Wire__Reply__BodyCase expected,
+                      const Wire__Reply **reply)
+{
+    Wire__Reply *answer = NULL;
+    enum status status = guard_check(guard);
+    if (!status)
+        status = session_call(guard->session, request, expected, &guard->patience,
+                              reply ? &answer : NULL, &guard->error);
+    if (status || !reply)
+        return status;
+    *reply = answer;
+    return arena_defer(&guard->arena, free_reply, answer) ? STATUS_OK : guard_no_memory(guard);
+}
+
+bool guard_outcome_is_unknown(struct guard *guard, enum status status)
+{
+    bool is_refusal = status == STATUS_INVALID || status == STATUS_INCOMPLETE ||
+                      status == STATUS_ABSENT || status == STATUS_CONFLICT ||
+                      status == STATUS_LOST || status == STATUS_DENIED;
+    return !is_refusal || copyhold_session_state(guard->session) == COPYHOLD_ENDED;
+}
+
+size_t guard_keys_that_fit(const struct list *keys, size_t first)
+{
+    size_t count = 0;
+    for (size_t size_bytes = 0;
+         first + count < keys->count && count < MAX_LEASE_PATHS && size_bytes < PAGE_BYTES; count++)
+        size_bytes += strlen(keys->at[first + count]);
+    return count;
+}
+
+static enum status begin_hold(struct guard *guard, struct hold *hold, enum status status)
+{
+    if (status) {
+        hold->lease = NULL;
+        return status;
+    }
+    hold->outer = guard->hold;
+    guard->hold = hold;
+    return STATUS_OK;
+}
+
+enum status guard_acquire(struct guard *guard, const struct list *keys, bool shared,
+                          struct hold *hold)
+{
+    Wire__Acquire request = WIRE__ACQUIRE__INIT;
+    request.paths = (char **)keys->at;
+    request.n_paths = keys->count;
+    request.shared = shared;
+    request.within = guard->within;
+    request.nested = true;
+    enum status status = guard_check(guard);
+    if (!status)
+        status =
+            lease_acquire(guard->session, &request, &guard->patience, &hold->lease, &guard->error);
+    return begin_hold(guard, hold, status);
+}
+
+enum status guard_pin(struct guard *guard, const char *series, int64_t version, struct hold *hold)
+{
+    Wire__Pin request = WIRE__PIN__INIT;
+    request.series = (char *)series;
+    request.number = version;
+    enum status status = guard_check(guard);
+    if (!status)
+        status = lease_pin(guard->session, &request, &guard->patience, &hold->lease, &guard->error);
+    return begin_hold(guard, hold, status);
+}
+
+enum status guard_check_holds(struct guard *guard)
+{
+    enum status status = guard_check(guard);
+    for (const struct hold *hold = guard->hold; hold && !status; hold = hold->outer)
+        status = lease_check(hold->lease, &guard->patience, &guard->error);
+    return status;
+}
+
+enum status guard_explain(struct guard *guard, enum status status)
+{
+    const struct hold *ended = status == STATUS_INTERRUPTED ? ended_hold(guard) : NULL;
+    if (ended && lease_check(ended->lease, &guard->patience, &guard->error))
+        return guard->error.status;
+    return status;
+}
+
+enum status guard_release(struct guard *guard, struct hold *hold, enum status status)
+{
+    if (!hold->lease)
+        return status;
+    status = guard_explain(guard, status);
+    guard->hold = hold->outer;
+    lease_release(hold->lease);
+    hold->lease = NULL;
+    return status;
+}
+
+enum status guard_on_keys(struct guard *guard, guard_paths_call *call, const struct list *keys)
+{
+    if (guard->arena.failed || keys->count == 0)
+        return guard_check(guard);
+    const char **paths = arena_array(&guard->arena, keys->count, sizeof *paths);
+    if (!paths)
+        return guard_no_memory(guard);
+    for (size_t i = 0; i < keys->count; i++)
+        paths[i] = key_path(keys->at[i]);
+    return call(guard->store, paths, keys->count, &guard->error);
+}
+
+void guard_tidy(struct guard *guard, enum status (*step)(struct guard *guard, void *context),
+                void *context)
+{
+    const struct error error = guard->error;
+    const struct patience patience = guard->patience;
+    const bool failed = guard->arena.failed;
+
+    guard->is_tidying = true;
+    guard->arena.failed = false;
+    guard->patience.interrupted = NULL;
+    guard->patience.wait_ms = MIN(patience.wait_ms, TIDY_WAIT_MS);
+    guard->store_patience.store_wait_ms = MIN(patience.store_wait_ms, TIDY_WAIT_MS);
+    if (step(guard, context))
+        patience_notice(&patience, "left some litter for `copyhold gc`: %s", guard->error.message);
+
+    guard->is_tidying = false;
+    guard->arena.failed = failed;
+    guard->patience = patience;
+    guard->store_patience.store_wait_ms = patience.store_wait_ms;
+    guard->error = error;
+}

@@ -1,0 +1,117 @@
+/* One call of the library that touches a store: its options, its memory, its leases, and its ways
+ * to the server and the store. docs/guard.md describes the protocol that this folder implements.
+ *
+ * A "key" is a canonical path, spelt as the store keeps it. A function that takes a guard and fails
+ * leaves the reason in `guard->error`. */
+#ifndef GUARD_GUARD_H
+#define GUARD_GUARD_H
+
+#include "client-lib/src/guard/arena.h"
+#include "client-lib/src/lease.h"
+#include "client-lib/src/location.h"
+#include "client-lib/store/store.h"
+
+/* A lease or a pin. While one is held, work on the store stops as soon as it has ended. */
+struct hold {
+    copyhold_lease *lease; /* NULL when nothing is held. */
+    struct hold *outer;    /* The one that was taken before it. */
+};
+
+/* This session's part in a draft. */
+struct share {
+    uint64_t writer; /* 0 outside a draft. */
+    uint64_t version_id;
+    int64_t number;
+    int64_t from; /* What was current when it was opened. */
+};
+
+struct copyhold_draft {
+    copyhold_session *session;
+    struct share share;
+    char series[]; /* In full, as the caller would write it. */
+};
+
+struct guard {
+    copyhold_session *session;
+    copyhold_file_options options;
+    copyhold_wait wait;             /* The caller's, filled in from the session's. */
+    struct patience patience;       /* For the server. */
+    struct patience store_patience; /* The same, but interrupted too when a hold has ended. */
+    struct location location;       /* Of the path that the caller named. */
+    const char *key;                /* That path's key. */
+    struct store *store;
+    struct share draft;         /* The draft that the caller's files join. */
+    struct hold *hold;          /* The newest. */
+    uint64_t within;            /* The lease that ours are taken from, or 0. */
+    bool owner_is_settled;      /* There is no need to look for another server's series. */
+    bool is_tidying;            /* See guard_tidy(). */
+    copyhold_progress progress; /* Reported while its `path` is set. */
+    struct arena arena;
+    struct error error;
+};
+
+#define guard_fail(guard, ...) error_set(&(guard)->error, __VA_ARGS__)
+#define guard_no_memory(guard) error_no_memory(&(guard)->error)
+
+/* Reads the options and resolves `path`. Whatever the result, guard_close() ends the guard, and
+ * returns `status` as the public function's result. */
+enum status guard_open(struct guard *guard, copyhold_session *session, const char *path,
+                       const copyhold_file_options *options);
+enum status guard_open_waiting(struct guard *guard, copyhold_session *session, const char *path,
+                               const copyhold_wait *wait);
+copyhold_status guard_close(struct guard *guard, enum status status);
+
+/* Fails if an allocation has. */
+enum status guard_check(struct guard *guard);
+
+/* A key as the store takes it, and as the caller would write it. */
+const char *key_path(const char *key);
+const char *guard_show(struct guard *guard, const char *key);
+
+/* Refuses a key that the server or the store cannot hold. */
+enum status guard_check_key(struct guard *guard, const char *key);
+
+/* An initialiser: GUARD_REQUEST(FINISH, finish, &finish) */
+#define GUARD_REQUEST(KIND, field, body)                             \
+    {                                                                \
+        .base = PROTOBUF_C_MESSAGE_INIT(&wire__request__descriptor), \
+        .body_case = WIRE__REQUEST__BODY_##KIND, .field = (body)     \
+    }
+
+/* session_call(). The reply, if wanted, lives in the arena. */
+enum status guard_ask(struct guard *guard, Wire__Request *request, Wire__Reply__BodyCase expected,
+                      const Wire__Reply **reply);
+
+/* Whether a request that failed with `status` may have taken effect all the same. */
+bool guard_outcome_is_unknown(struct guard *guard, enum status status);
+
+/* How many of `keys`, from `first` on, fit in one request. */
+size_t guard_keys_that_fit(const struct list *keys, size_t first);
+
+enum status guard_acquire(struct guard *guard, const struct list *keys, bool shared,
+                          struct hold *hold);
+enum status guard_pin(struct guard *guard, const char *series, int64_t version, struct hold *hold);
+
+/* Waits while a hold is in doubt, and fails if one has ended. */
+enum status guard_check_holds(struct guard *guard);
+
+/* Passes `status` on, except that an interruption by a hold's end becomes STATUS_LOST. */
+enum status guard_explain(struct guard *guard, enum status status);
+
+/* Ends the newest hold, unless it holds nothing. Returns guard_explain()'s result. */
+enum status guard_release(struct guard *guard, struct hold *hold, enum status status);
+
+/* A store call on a list of keys: store_delete(), store_prune() and their like. */
+typedef enum status guard_paths_call(struct store *store, const char *const *paths, size_t count,
+                                     struct error *error);
+enum status guard_on_keys(struct guard *guard, guard_paths_call *call, const struct list *keys);
+
+/* Runs a step whose failure leaves only litter. It is not interrupted, waits only briefly, and
+ * leaves the guard's error as it was. */
+void guard_tidy(struct guard *guard, enum status (*step)(struct guard *guard, void *context),
+                void *context);
+
+/* Tells the caller that more bytes have moved. */
+void guard_moved(void *context, int64_t count_bytes);
+
+#endif

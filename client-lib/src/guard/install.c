@@ -1,0 +1,171 @@
+/* Changes final names, by renames out of and into a staging folder and in no other way. A
+ * successor deletes that source or target, so a rename that comes late fails at the store. */
+#include "client-lib/src/guard/install.h"
+
+#include "client-lib/src/guard/names.h"
+#include "client-lib/store/digest.h"
+
+/* A rename that cannot replace takes one round to find that out, and one to evict and try again. */
+enum { PROMPT_ROUNDS = 2 };
+
+struct installer {
+    struct guard *guard;
+    size_t evictions; /* So far. Each gets a name of its own in the trash. */
+};
+
+/* What a round found should be done about the items that are not yet installed. */
+struct remedies {
+    struct list evict;   /* Items whose final name holds the old file. */
+    struct list prove;   /* Items whose staged file has gone, perhaps to its final name. */
+    struct list parents; /* Folders that a rename may have missed. */
+};
+
+static bool holds_file(const struct item *item)
+{
+    return item->kind == STORE_FILE || item->kind == STORE_OTHER;
+}
+
+static enum status rename_all(struct guard *guard, struct store_move *moves, size_t count)
+{
+    enum status status = guard_check_holds(guard);
+    return status || !count ? status : store_rename(guard->store, moves, count, &guard->error);
+}
+
+static enum status evict(struct installer *installer, const struct list *items)
+{
+    struct guard *guard = installer->guard;
+    struct store_move *moves = arena_array(&guard->arena, items->count, sizeof *moves);
+    if (!moves)
+        return guard_no_memory(guard);
+    for (size_t i = 0; i < items->count; i++) {
+        const struct item *item = items->at[i];
+        moves[i].from = key_path(item->key);
+        moves[i].to = arena_printf(&guard->arena, "%s/" TRASH_FOLDER "/%zu", key_path(item->folder),
+                                   installer->evictions++);
+    }
+    return rename_all(guard, moves, items->count);
+}
+
+static enum status removal_round(struct installer *installer, struct list *pending)
+{
+    struct guard *guard = installer->guard;
+    enum status status = items_look(guard, pending);
+    for (size_t i = 0; i < pending->count && !status; i++) {
+        struct item *item = pending->at[i];
+        verdict_set(&item->file, holds_file(item) ? STORE_PENDING : STORE_WHOLE,
+                    "still there after its removal");
+    }
+    if (status)
+        return status;
+    items_drop_whole(pending);
+    return evict(installer, pending);
+}
+
+/* The final names were looked at first. If the staged file is still there now, what we saw under
+ * the final name cannot have been that file, installed by the writer whom we are repairing. */
+static enum status find_remedies(struct guard *guard, const struct list *pending,
+                                 struct remedies *remedies)
+{
+    struct arena *arena = &guard->arena;
+    struct list staged = {0};
+    for (size_t i = 0; i < pending->count; i++)
+        list_add(arena, &staged, ((struct item *)pending->at[i])->staged);
+    struct store_entry *entries;
+    enum status status = keys_look(guard, &staged, &entries);
+    for (size_t i = 0; i < staged.count && !status; i++) {
+        struct item *item = pending->at[i];
+        if (entries[i].kind == STORE_MISSING) {
+            item->file.path = key_path(item->key);
+            item->file.seal = item->seal;
+            list_add(arena, &remedies->prove, item);
+        } else if (item->kind == STORE_MISSING) {
+            list_add(arena, &remedies->parents, arena_parent(arena, item->key));
+        } else if (holds_file(item) && item->file.verdict == STORE_MISMATCH) {
+            list_add(arena, &remedies->evict, item);
+        }
+    }
+    list_sort_paths(&remedies->parents);
+    return status;
+}
+
+static void judge_move(struct item *item, enum store_move_outcome outcome)
+{
+    if (outcome == STORE_MOVED && item->kind == STORE_FILE &&
+        item->found_bytes == item->seal.size_bytes)
+        verdict_whole(&item->file);
+    else if (outcome == STORE_MOVE_OCCUPIED)
+        verdict_set(&item->file, STORE_MISMATCH, "another file keeps its name");
+    else
+        verdict_set(&item->file, STORE_NO_FILE, "not yet under its final name");
+}
+
+static enum status write_round(struct installer *installer, struct list *pending)
+{
+    struct guard *guard = installer->guard;
+    struct store_move *moves = arena_array(&guard->arena, pending->count, sizeof *moves);
+    if (!moves)
+        return guard_no_memory(guard);
+    for (size_t i = 0; i < pending->count; i++) {
+        const struct item *item = pending->at[i];
+        moves[i] = (struct store_move){key_path(item->staged), key_path(item->key)};
+    }
+    enum status status = rename_all(guard, moves, pending->count);
+    if (!status)
+        status = items_look(guard, pending);
+    if (status)
+        return status;
+    for (size_t i = 0; i < pending->count; i++)
+        judge_move(pending->at[i], moves[i].outcome);
+    items_drop_whole(pending);
+
+    struct remedies remedies = {0};
+    status = find_remedies(guard, pending, &remedies);
+    if (!status)
+        status = evict(installer, &remedies.evict);
+    if (!status)
+        status = guard_on_keys(guard, store_make_folders, &remedies.parents);
+    if (!status)
+        status = items_run(guard, store_prove, &remedies.prove);
+    if (!status)
+        items_drop_whole(pending);
+    return status;
+}
+
+typedef enum status install_round(struct installer *installer, struct list *pending);
+
+static enum status repeat(struct installer *installer, install_round *round, struct list *pending)
+{
+    struct guard *guard = installer->guard;
+    struct backoff backoff;
+    enum status status = STATUS_OK;
+    for (int count = 0; pending->count > 0 && !status; count++) {
+        struct arena mark = guard->arena;
+        if (count == PROMPT_ROUNDS)
+            backoff = backoff_start(&guard->store_patience, guard->patience.store_wait_ms);
+        if (count >= PROMPT_ROUNDS)
+            status = item_check_shared(guard, pending->at[0]);
+        if (count >= PROMPT_ROUNDS && !status)
+            status =
+                items_await(guard, &backoff, pending,
+                            "if its staging folder was deleted by hand, put or remove it anew");
+        if (!status)
+            status = round(installer, pending);
+        arena_rewind(&guard->arena, &mark);
+    }
+    return status;
+}
+
+enum status install_items(struct guard *guard, const struct list *items)
+{
+    struct list removals = {0}, writes = {0};
+    for (size_t i = 0; i < items->count; i++) {
+        const struct item *item = items->at[i];
+        if (item->folder)
+            list_add(&guard->arena, item->staged ? &writes : &removals, item);
+    }
+    struct installer installer = {guard};
+    enum status status = guard_check(guard);
+    if (!status)
+        status = repeat(&installer, removal_round, &removals);
+    return status ? status : repeat(&installer, write_round, &writes);
+}

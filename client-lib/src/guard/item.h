@@ -1,0 +1,69 @@
+/* A file that a call is working on, and store calls on lists of them. */
+#ifndef GUARD_ITEM_H
+#define GUARD_ITEM_H
+
+#include "client-lib/src/guard/guard.h"
+
+struct item {
+    const char *key;
+    const char *real_key;      /* With the writer's own names. Often the same pointer. */
+    const Wire__File *record;  /* The server's, or NULL. */
+    copyhold_file_state state; /* What it is, or in a change what it is to become. */
+    enum store_kind kind;      /* What the store last showed under `key`. */
+    uint64_t found_bytes;      /* And how long that was. */
+    struct seal seal;          /* What it must hold. */
+    const char *folder;        /* In a change: our staging folder, or NULL if it is in place. */
+    const char *staged;        /* The key of the file that is to be installed, or NULL. */
+    struct store_file file;    /* Its last transfer or proof. */
+};
+
+/* Adds an item to a list. Keeps `key`. NULL when out of memory. */
+struct item *item_add(struct guard *guard, struct list *items, const char *key,
+                      copyhold_file_state state);
+
+void items_sort(struct list *items);
+
+/* In a sorted list: the item whose key is the first `length` bytes of `key`, or NULL. */
+struct item *items_find(const struct list *items, const char *key, size_t length);
+
+struct list items_keys(struct guard *guard, const struct list *items);
+
+/* Every folder above one of the items, sorted. */
+struct list items_ancestors(struct guard *guard, const struct list *items);
+
+/* Sorts, and refuses two items with one key, and one that lies beneath another. */
+enum status items_check_distinct(struct guard *guard, struct list *items);
+
+/* store_stat() of each key. */
+enum status keys_look(struct guard *guard, const struct list *keys, struct store_entry **entries);
+
+/* Fills in each item's `kind` and `found_bytes`. */
+enum status items_look(struct guard *guard, const struct list *items);
+
+/* A store call on each item's `file`: store_upload(), store_prove() and their like. */
+typedef enum status items_call(struct store *store, struct store_file *files, size_t count,
+                               struct error *error);
+enum status items_run(struct guard *guard, items_call *call, const struct list *items);
+
+/* Keeps those whose last verdict is not STORE_WHOLE. */
+void items_drop_whole(struct list *items);
+
+/* Paces the looks at `pending`, whose files are not yet whole. Returns STATUS_OK when it is time
+ * for another, and STATUS_INCOMPLETE, naming the first and adding `advice`, past the deadline. */
+enum status items_await(struct guard *guard, struct backoff *backoff, const struct list *pending,
+                        const char *advice);
+
+/* Fails if the item's writer and this process each see a disk of their own at its path. */
+enum status item_check_shared(struct guard *guard, const struct item *item);
+
+/* The item's real name beneath the folder `key`, or its last component if it is that key. */
+const char *item_name(const struct item *item, const char *key);
+
+/* Progress is reported from the one until the other. */
+void items_begin_progress(struct guard *guard, const struct list *items);
+void items_end_progress(struct guard *guard);
+
+/* Tells the caller's `each_file` of each. */
+enum status items_tell(struct guard *guard, const struct list *items);
+
+#endif

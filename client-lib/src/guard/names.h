@@ -1,0 +1,41 @@
+/* The names that Copyhold keeps for itself on storage. No I/O. */
+#ifndef GUARD_NAMES_H
+#define GUARD_NAMES_H
+
+#include "client-lib/src/guard/arena.h"
+
+#include <stdint.h>
+
+#define OWN_FOLDER ".copyhold" /* In a series. Every reserved name starts like this. */
+#define OWNER_FILE OWN_FOLDER "/owner.json"
+#define DELIVERY_PREFIX OWN_FOLDER "-get-" /* Where a get gathers its files. */
+#define TRASH_FOLDER "trash"
+
+/* Sixteen random hex digits. */
+const char *name_nonce(struct arena *arena);
+
+/* A fresh ".copyhold-<token>-<nonce>". */
+const char *name_staging(struct arena *arena, uint64_t token);
+
+/* The token, if `path` starts with a component that names a staging folder, or else 0. */
+uint64_t name_staging_token(const char *path);
+
+/* Whether a component of `path` is a staging or delivery folder. */
+bool name_is_scratch(const char *path);
+
+/* Whether a component of `path` is one of those, or a series' own folder. */
+bool name_is_own(const char *path);
+
+/* Whether a component of `path` starts with ".copyhold". */
+bool name_is_reserved(const char *path);
+
+/* Whether no component of `name` is empty, "." or "..": joined to a folder, it stays beneath it. */
+bool name_stays_beneath(const char *name);
+
+/* Whether, besides, it is UTF-8 and not reserved. */
+bool name_is_plain(const char *name);
+
+/* The last component's extension with its dot, if it is short and alphanumeric, or else "". */
+const char *name_extension(const char *path);
+
+#endif

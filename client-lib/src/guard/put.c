@@ -1,0 +1,150 @@
+/* copyhold_put() and copyhold_put_bytes(). */
+#include "client-lib/src/guard/put.h"
+
+#include "client-lib/src/api.h"
+#include "client-lib/src/guard/repair.h"
+#include "client-lib/src/guard/sources.h"
+#include "client-lib/src/guard/spool.h"
+#include "client-lib/src/guard/stage.h"
+#include "proto/path.h"
+
+#include <string.h>
+
+static bool lies_beneath_item(const struct change *change, const char *key)
+{
+    for (size_t length = strlen(key); (length = path_parent_length(key, length)) > 0;)
+        if (items_find(&change->items, key, length))
+            return true;
+    return false;
+}
+
+/* The unfinished commits that we do not supersede, and that decide whether one of our paths is a
+ * file or a folder. Until they are finished, the store does not show which. */
+static struct list find_clashes(struct guard *guard, const struct change *change)
+{
+    struct list clashes = {0};
+    const struct records *unfinished = &change->unfinished;
+    for (size_t i = 0; i < unfinished->above.count; i++)
+        if (((struct item *)unfinished->above.at[i])->record->n_unfinished > 0)
+            list_add(&guard->arena, &clashes, unfinished->above.at[i]);
+    if (unfinished->items.count == 0)
+        return clashes;
+
+    struct list folders = items_ancestors(guard, &change->items);
+    for (size_t i = 0; i < change->new_folders.count; i++)
+        list_add(&guard->arena, &folders, change->new_folders.at[i]);
+    list_sort_paths(&folders);
+    for (size_t i = 0; i < unfinished->items.count; i++) {
+        const struct item *item = unfinished->items.at[i];
+        if (list_has_path(&folders, item->key, strlen(item->key)) ||
+            lies_beneath_item(change, item->key))
+            list_add(&guard->arena, &clashes, item);
+    }
+    return clashes;
+}
+
+static enum status lease_clear(struct guard *guard, struct change *change, const struct list *keys)
+{
+    for (int attempt = 0; attempt < MAX_REPAIRS; attempt++) {
+        enum status status = change_lease(guard, change, keys);
+        struct list clashes = find_clashes(guard, change);
+        if (status || clashes.count == 0)
+            return status;
+        guard_release(guard, &change->hold, STATUS_OK);
+        status = repair_items(guard, &clashes, NULL);
+        if (status)
+            return status;
+    }
+    return repair_gave_up(change->root, &guard->error);
+}
+
+static enum status write_leased(struct guard *guard, struct change *change,
+                                const copyhold_copier *copier)
+{
+    bool has_copied = false;
+    enum status status = change_prepare(guard, change);
+    if (!status)
+        status = stage_files(guard, change, copier, &has_copied);
+    if (!status)
+        status = change_apply(guard, change);
+    /* Before the staging folder is deleted, or a copy that still runs might make it again. */
+    if (has_copied && copier && copier->stop)
+        copier->stop(copier->context);
+    return status;
+}
+
+enum status put_change(struct guard *guard, struct change *change, const struct list *keys)
+{
+    copyhold_copier copier = COPYHOLD_COPIER_INIT;
+    enum status status =
+        api_read_options(&copier, guard->options.copier, "copyhold_copier", &guard->error);
+    if (!status && guard->options.copier && !copier.copy)
+        status = guard_fail(guard, STATUS_INVALID, "the copier's `copy` is NULL");
+    change->writer = guard->draft.writer;
+    if (!status)
+        status = lease_clear(guard, change, keys);
+    if (!status)
+        status = write_leased(guard, change, copier.copy ? &copier : NULL);
+    status = change_end(guard, change, status);
+    return status ? status : items_tell(guard, &change->items);
+}
+
+enum status put_own_lease(struct guard *guard, struct change *change, const char *key)
+{
+    *change = (struct change){.root = key};
+    struct list keys = records_one_key(guard, key);
+    if (!item_add(guard, &change->items, key, COPYHOLD_FILE_SEALED))
+        return guard_no_memory(guard);
+    return lease_clear(guard, change, &keys);
+}
+
+enum status put_own_bytes(struct guard *guard, struct change *change, const char *text)
+{
+    struct item *item = change->items.at[0];
+    enum status status = spool_write(guard, text, strlen(text), &item->file.local);
+    return status ? status : write_leased(guard, change, NULL);
+}
+
+enum status put_own(struct guard *guard, const char *key, const char *text)
+{
+    struct change change;
+    enum status status = put_own_lease(guard, &change, key);
+    if (!status)
+        status = put_own_bytes(guard, &change, text);
+    return change_end(guard, &change, status);
+}
+
+static enum status put(struct guard *guard, const char *source)
+{
+    struct sources sources = {0};
+    enum status status = sources_add(guard, &sources, source, guard->key, guard->location.real_key);
+    if (!status)
+        status = items_check_distinct(guard, &sources.items);
+    if (status)
+        return status;
+    struct change change = {sources.items, sources.folders, guard->key};
+    struct list keys = records_one_key(guard, guard->key);
+    items_begin_progress(guard, &change.items);
+    return put_change(guard, &change, &keys);
+}
+
+copyhold_status copyhold_put(copyhold_session *session, const char *source, const char *destination,
+                             const copyhold_file_options *options)
+{
+    struct guard guard;
+    enum status status = guard_open(&guard, session, destination, options);
+    return guard_close(&guard, status ? status : put(&guard, source));
+}
+
+copyhold_status copyhold_put_bytes(copyhold_session *session, const void *bytes, size_t count,
+                                   const char *destination, const copyhold_file_options *options)
+{
+    struct guard guard;
+    const char *local = NULL;
+    enum status status = guard_open(&guard, session, destination, options);
+    if (!status && !bytes && count > 0)
+        status = guard_fail(&guard, STATUS_INVALID, "the bytes to put are NULL");
+    if (!status)
+        status = spool_write(&guard, bytes, count, &local);
+    return guard_close(&guard, status ? status : put(&guard, local));
+}

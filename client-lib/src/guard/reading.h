@@ -1,0 +1,22 @@
+/* Verified reads. They never write to the store. */
+#ifndef GUARD_READING_H
+#define GUARD_READING_H
+
+#include "client-lib/src/guard/item.h"
+
+/* Picks the files out of a survey's items. Refuses dirty ones, and those with no seal if the caller
+ * asked for that. */
+enum status reading_select(struct guard *guard, const struct list *items, struct list *files);
+
+/* Reads each file into its `file.local`, or nowhere, until its bytes are as sealed or `limit_ms`
+ * has passed. One with no seal is read once it is closed, and gets the seal of what was read. After
+ * STATUS_INCOMPLETE, each item's verdict says what is wrong with it. */
+enum status reading_run(struct guard *guard, const struct list *files, int64_t limit_ms);
+
+/* How long an audit waits for a store that lags: not at all, unless the caller gave a deadline. */
+int64_t reading_audit_limit_ms(const struct guard *guard);
+
+/* Reads a small file of Copyhold's own, with no seal, into the arena. */
+enum status reading_text(struct guard *guard, const char *key, const char **text, size_t *count);
+
+#endif

@@ -1,0 +1,102 @@
+/* Pages through ListFiles, and turns records into items. */
+#include "client-lib/src/guard/records.h"
+
+#include "client-lib/src/guard/names.h"
+#include "proto/path.h"
+
+#include <string.h>
+
+static bool is_path_here(struct guard *guard, const char *key)
+{
+    size_t root_length = path_root_length(guard->key);
+    return !path_check(key, &guard->error) && strncmp(key, guard->key, root_length + 1) == 0;
+}
+
+/* Another client wrote these names, and we may be about to delete what they name. */
+static bool is_sound(struct guard *guard, const Wire__Step *step)
+{
+    if (!is_path_here(guard, step->folder) || !name_staging_token(path_name(step->folder)))
+        return false;
+    if (!*step->staged)
+        return true;
+    return is_path_here(guard, step->staged) &&
+           name_staging_token(path_name(arena_parent(&guard->arena, step->staged)));
+}
+
+static void read_seal(const Wire__Seal *wire, struct seal *seal)
+{
+    *seal = (struct seal){wire->size_bytes, wire->crc32c, wire->sha256.len == sizeof seal->sha256};
+    if (seal->has_sha256)
+        memcpy(seal->sha256, wire->sha256.data, sizeof seal->sha256);
+}
+
+static enum status add_record(struct guard *guard, const Wire__File *record, struct list *items)
+{
+    bool is_good = is_path_here(guard, record->path);
+    for (size_t i = 0; i < record->n_unfinished && is_good; i++)
+        is_good = is_sound(guard, record->unfinished[i]);
+    if (!is_good)
+        return guard_fail(guard, STATUS_IO,
+                          "the server's record of %s names a path that no write of it could have "
+                          "used; drop it with `copyhold forget`",
+                          record->path);
+
+    struct item *item = item_add(guard, items, record->path, COPYHOLD_FILE_DIRTY);
+    if (!item)
+        return guard_no_memory(guard);
+    item->record = record;
+    if (*record->real_path && is_path_here(guard, record->real_path))
+        item->real_key = record->real_path;
+    if (record->state == WIRE__FILE_STATE__ABSENT)
+        item->state = COPYHOLD_FILE_REMOVED;
+    if (record->state != WIRE__FILE_STATE__SEALED)
+        return STATUS_OK;
+    item->state = record->n_unfinished ? COPYHOLD_FILE_UNFINISHED : COPYHOLD_FILE_SEALED;
+    if (record->n_unfinished)
+        item->staged = record->unfinished[record->n_unfinished - 1]->staged;
+    if (record->seal)
+        read_seal(record->seal, &item->seal);
+    return STATUS_OK;
+}
+
+static enum status add_page(struct guard *guard, const Wire__FilePage *page,
+                            struct records *records)
+{
+    enum status status = STATUS_OK;
+    for (size_t i = 0; i < page->n_files && !status; i++)
+        status = add_record(guard, page->files[i], &records->items);
+    for (size_t i = 0; i < page->n_above && !status; i++)
+        status = add_record(guard, page->above[i], &records->above);
+    return status;
+}
+
+enum status records_list(struct guard *guard, struct records_query query, struct records *records)
+{
+    *records = (struct records){0};
+    Wire__ListFiles list = WIRE__LIST_FILES__INIT;
+    list.paths = query.keys ? (char **)query.keys->at : NULL;
+    list.n_paths = query.keys ? query.keys->count : 0;
+    list.version_id = query.version_id;
+    list.only_unfinished = query.only_unfinished;
+    do {
+        Wire__Request request = GUARD_REQUEST(LIST_FILES, list_files, &list);
+        const Wire__Reply *reply;
+        enum status status = guard_ask(guard, &request, WIRE__REPLY__BODY_FILES, &reply);
+        if (!status)
+            status = add_page(guard, reply->files, records);
+        if (status)
+            return status;
+        if (!*list.after)
+            records->revision = reply->files->revision;
+        list.after = reply->files->next;
+    } while (*list.after && !query.only_first_page);
+    items_sort(&records->above);
+    return STATUS_OK;
+}
+
+struct list records_one_key(struct guard *guard, const char *key)
+{
+    struct list keys = {0};
+    list_add(&guard->arena, &keys, key);
+    return keys;
+}

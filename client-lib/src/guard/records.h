@@ -1,0 +1,26 @@
+/* What the server has on record about files. */
+#ifndef GUARD_RECORDS_H
+#define GUARD_RECORDS_H
+
+#include "client-lib/src/guard/item.h"
+
+struct records_query {
+    const struct list *keys; /* These and all beneath them. They must fit in one request. */
+    uint64_t version_id;     /* Or else this version's. */
+    bool only_unfinished;
+    bool only_first_page;
+};
+
+struct records {
+    struct list items; /* Sorted. Each is SEALED, UNFINISHED, REMOVED or DIRTY, as recorded. */
+    struct list above; /* The same for the keys' ancestors. */
+    uint64_t revision; /* Of a version, when the listing began. */
+};
+
+/* Refuses a record that would lead a reader or a fence out of the places that they belong in. */
+enum status records_list(struct guard *guard, struct records_query query, struct records *records);
+
+/* A list of one key, for a query or a lease. */
+struct list records_one_key(struct guard *guard, const char *key);
+
+#endif

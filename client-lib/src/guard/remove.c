@@ -1,0 +1,164 @@
+/* copyhold_remove(), and the removals that versions need. */
+#include "client-lib/src/guard/remove.h"
+
+#include "client-lib/src/guard/sources.h"
+#include "client-lib/src/guard/survey.h"
+#include "client-lib/src/guard/sweep.h"
+#include "proto/path.h"
+
+#include <string.h>
+
+static enum status add_removal(struct guard *guard, struct change *change, const struct item *found,
+                               copyhold_file_state state)
+{
+    struct item *item = item_add(guard, &change->items, found->key, state);
+    if (!item)
+        return guard_no_memory(guard);
+    item->real_key = found->real_key;
+    item->found_bytes = found->found_bytes;
+    return STATUS_OK;
+}
+
+static bool is_already_removed(const struct item *item)
+{
+    return item->state == COPYHOLD_FILE_REMOVED && item->record->n_unfinished == 0 &&
+           item->kind == STORE_MISSING;
+}
+
+static enum status remove_leased(struct guard *guard, struct change *change)
+{
+    if (change->items.count == 0)
+        return STATUS_OK;
+    enum status status = change_prepare(guard, change);
+    return status ? status : change_apply(guard, change);
+}
+
+static enum status prune_beneath(struct guard *guard, const char *root, const struct list *items)
+{
+    struct list above = items_ancestors(guard, items), folders = {0};
+    for (size_t i = above.count; i-- > 0;)
+        if (path_covers(root, above.at[i]) && strcmp(root, above.at[i]) != 0)
+            list_add(&guard->arena, &folders, above.at[i]);
+    return guard_on_keys(guard, store_prune, &folders);
+}
+
+static enum status remove_some(struct guard *guard, const struct list *keys,
+                               const struct removal *removal)
+{
+    struct change change = {.root = removal->root,
+                            .home = removal->root,
+                            .writer = removal->writer,
+                            .dropping = removal->writer ? 0 : removal->version_id};
+    struct records records = {0};
+    enum status status = change_lease(guard, &change, keys);
+    if (!status)
+        status = records_list(guard, (struct records_query){keys}, &records);
+    for (size_t i = 0; i < records.items.count && !status; i++) {
+        const struct item *item = records.items.at[i];
+        if (item->record->version_id == removal->version_id && !is_already_removed(item) &&
+            (!removal->writer || item->record->stale))
+            status = add_removal(guard, &change, item, COPYHOLD_FILE_REMOVED);
+    }
+    if (!status)
+        status = remove_leased(guard, &change);
+    status = change_end(guard, &change, status);
+    return status ? status : prune_beneath(guard, removal->root, &change.items);
+}
+
+enum status remove_from_version(struct guard *guard, const struct list *items,
+                                const struct removal *removal)
+{
+    struct list keys = items_keys(guard, items);
+    enum status status = guard_check(guard);
+    for (size_t first = 0; first < keys.count && !status;) {
+        struct list some = {keys.at + first, guard_keys_that_fit(&keys, first)};
+        first += some.count;
+        struct arena mark = guard->arena;
+        status = remove_some(guard, &some, removal);
+        arena_rewind(&guard->arena, &mark);
+    }
+    return status;
+}
+
+enum status remove_own(struct guard *guard, const char *key, uint64_t dropping)
+{
+    struct change change = {.root = key, .dropping = dropping};
+    struct list keys = records_one_key(guard, key);
+    if (!item_add(guard, &change.items, key, COPYHOLD_FILE_REMOVED))
+        return guard_no_memory(guard);
+    enum status status = change_lease(guard, &change, &keys);
+    return change_end(guard, &change, status ? status : remove_leased(guard, &change));
+}
+
+/* Sorts what a survey found into files to remove and folders to prune. */
+static enum status plan(struct guard *guard, struct change *change, const struct list *found,
+                        struct list *folders)
+{
+    enum status status = STATUS_OK;
+    for (size_t i = 0; i < found->count && !status; i++) {
+        const struct item *item = found->at[i];
+        bool is_folder = item->kind == STORE_FOLDER || item->state == COPYHOLD_FILE_FOLDER;
+        if (is_folder && !guard->options.recursive)
+            return guard_fail(guard, STATUS_INVALID,
+                              "%s is a folder; ask for a recursive removal (--recursive)",
+                              guard_show(guard, item->real_key));
+        if (item->kind == STORE_FOLDER)
+            list_add(&guard->arena, folders, item->key);
+        if (is_folder && item->record && item->record->state == WIRE__FILE_STATE__DIRTY)
+            status = add_removal(guard, change, item, COPYHOLD_FILE_UNVERIFIED);
+        else if (item->state != COPYHOLD_FILE_FOLDER && !is_already_removed(item))
+            status = add_removal(guard, change, item, COPYHOLD_FILE_REMOVED);
+    }
+    return status;
+}
+
+static enum status tell_removed(struct guard *guard, const struct survey *survey,
+                                const struct change *change)
+{
+    struct list removed = {0};
+    for (size_t i = 0; i < change->items.count; i++) {
+        const struct item *item = change->items.at[i];
+        if (item->state == COPYHOLD_FILE_REMOVED &&
+            items_find(&survey->items, item->key, strlen(item->key)))
+            list_add(&guard->arena, &removed, item);
+    }
+    return items_tell(guard, &removed);
+}
+
+static enum status remove_path(struct guard *guard)
+{
+    struct change change = {.root = guard->key, .writer = guard->draft.writer};
+    struct list keys = records_one_key(guard, guard->key), folders = {0};
+    struct survey survey = {0};
+    enum status status = sources_check_destination(guard, guard->key);
+    if (!status)
+        status = change_lease(guard, &change, &keys);
+    if (!status)
+        status = survey_take(guard, guard->options.recursive ? SURVEY_TREE : SURVEY_PATH, &survey);
+    if (!status)
+        status = plan(guard, &change, &survey.items, &folders);
+    if (!status)
+        status = plan(guard, &change, &survey.own, &folders);
+    if (!status && change.items.count + folders.count == 0)
+        status = survey_drop_removed(guard, &survey);
+    items_sort(&change.items);
+    if (!status)
+        status = remove_leased(guard, &change);
+    status = change_end(guard, &change, status);
+
+    list_sort_paths(&folders);
+    list_reverse(&folders);
+    if (!status)
+        status = sweep_folders(guard, &survey.staging, NULL);
+    if (!status)
+        status = guard_on_keys(guard, store_prune, &folders);
+    return status ? status : tell_removed(guard, &survey, &change);
+}
+
+copyhold_status copyhold_remove(copyhold_session *session, const char *path,
+                                const copyhold_file_options *options)
+{
+    struct guard guard;
+    enum status status = guard_open(&guard, session, path, options);
+    return guard_close(&guard, status ? status : remove_path(&guard));
+}

@@ -1,0 +1,23 @@
+/* The local files and trees that a write copies, and the keys that they get. */
+#ifndef GUARD_SOURCES_H
+#define GUARD_SOURCES_H
+
+#include "client-lib/src/guard/item.h"
+
+struct sources {
+    struct list items;   /* Each SEALED, with `file.local` and the size in its seal. */
+    struct list folders; /* The key of each folder, empty or not. */
+};
+
+/* Adds the file or tree `source`, to be stored as `key`. Follows symbolic links, and leaves out
+ * Copyhold's own folders. Refuses whatever could not be stored as it is. */
+enum status sources_add(struct guard *guard, struct sources *sources, const char *source,
+                        const char *key, const char *real_key);
+
+/* The name that `source` has in its folder, even if it is written as "." or with a last slash. */
+enum status sources_name(struct guard *guard, const char *source, const char **name);
+
+/* Refuses a destination with a reserved name, or one that the store cannot hold. */
+enum status sources_check_destination(struct guard *guard, const char *key);
+
+#endif

@@ -1,0 +1,16 @@
+/* Bytes in memory as local files, which is all that a store moves. The files are in a private
+ * folder under $TMPDIR, and last until the arena is freed or rewound. */
+#ifndef GUARD_SPOOL_H
+#define GUARD_SPOOL_H
+
+#include "client-lib/src/guard/guard.h"
+
+/* A name for a file that does not exist yet. */
+enum status spool_name(struct guard *guard, const char **local);
+
+enum status spool_write(struct guard *guard, const void *bytes, size_t count, const char **local);
+
+/* *bytes is followed by a NUL, and is to be freed. */
+enum status spool_read(struct guard *guard, const char *local, char **bytes, size_t *count);
+
+#endif

@@ -1,0 +1,141 @@
+/* copyhold_write(): a write in place, which is detected if it goes wrong, but not fenced. */
+#include "client-lib/src/guard/write.h"
+
+#include "client-lib/src/guard/action.h"
+#include "client-lib/src/guard/owner.h"
+#include "client-lib/src/guard/reading.h"
+#include "client-lib/src/guard/repair.h"
+#include "client-lib/src/guard/sources.h"
+#include "client-lib/src/guard/stage.h"
+#include "client-lib/src/guard/survey.h"
+
+/* What was read may have been only in a cache, so it is proved as well, which syncs it. */
+static enum status seal_files(struct guard *guard, const struct list *files)
+{
+    items_begin_progress(guard, files);
+    enum status status = reading_run(guard, files, guard->patience.store_wait_ms);
+    items_end_progress(guard);
+    for (size_t i = 0; i < files->count; i++)
+        ((struct item *)files->at[i])->state = COPYHOLD_FILE_SEALED;
+    return status ? status : stage_prove(guard, files);
+}
+
+enum status write_seal_found(struct guard *guard, struct change *change, const struct list *found)
+{
+    struct list files = {0};
+    change->items = (struct list){0};
+    for (size_t i = 0; i < found->count; i++) {
+        struct item *item = found->at[i];
+        bool has_record = item->record && item->record->state != WIRE__FILE_STATE__ABSENT;
+        if (item->kind != STORE_FILE && !has_record)
+            continue;
+        item->state = COPYHOLD_FILE_UNVERIFIED;
+        item->seal.has_sha256 |= guard->options.sha256;
+        list_add(&guard->arena, &change->items, item);
+        if (item->kind == STORE_FILE)
+            list_add(&guard->arena, &files, item);
+    }
+    enum status status = seal_files(guard, &files);
+    if (!status)
+        status = change_commit(guard, change);
+    return status ? status : items_tell(guard, &files);
+}
+
+static enum status seal_whatever_is_there(struct guard *guard, struct change *change)
+{
+    struct backoff backoff = backoff_start(&guard->store_patience, guard->patience.store_wait_ms);
+    for (;;) {
+        struct arena mark = guard->arena;
+        struct survey survey;
+        enum status status = survey_take(guard, SURVEY_TREE, &survey);
+        if (status)
+            return status;
+        if (survey.items.count > 0 && ((struct item *)survey.items.at[0])->kind != STORE_MISSING)
+            return write_seal_found(guard, change, &survey.items);
+        error_format(&guard->error, STATUS_INCOMPLETE,
+                     "%s is incomplete: nothing was written there",
+                     guard_show(guard, guard->location.real_key));
+        arena_rewind(&guard->arena, &mark);
+        if (!backoff_pause(&backoff, &guard->error))
+            return guard->error.status;
+    }
+}
+
+static enum status seal_as_expected(struct guard *guard, struct change *change,
+                                    const struct sources *expected)
+{
+    change->items = (struct list){0};
+    if (expected->folders.count > 0)
+        item_add(guard, &change->items, guard->key, COPYHOLD_FILE_UNVERIFIED);
+    for (size_t i = 0; i < expected->items.count; i++) {
+        struct item *item = expected->items.at[i];
+        item->file.path = key_path(item->key);
+        list_add(&guard->arena, &change->items, item);
+    }
+    enum status status = stage_prove(guard, &expected->items);
+    if (!status)
+        status = change_commit(guard, change);
+    return status ? status : items_tell(guard, &expected->items);
+}
+
+static enum status read_expected(struct guard *guard, const char *source, struct sources *expected)
+{
+    enum status status = sources_add(guard, expected, source, guard->key, guard->location.real_key);
+    if (!status)
+        status = items_check_distinct(guard, &expected->items);
+    return status ? status : stage_seal_sources(guard, &expected->items);
+}
+
+static enum status mark_dirty(struct guard *guard, struct change *change)
+{
+    struct item *item = item_add(guard, &change->items, guard->key, COPYHOLD_FILE_DIRTY);
+    if (!item)
+        return guard_no_memory(guard);
+    item->real_key = guard->location.real_key;
+    struct list parent = records_one_key(guard, arena_parent(&guard->arena, guard->key));
+    enum status status = change_check(guard, change);
+    if (!status)
+        status = owner_check_above(guard, guard->key);
+    if (!status)
+        status = guard_on_keys(guard, store_make_folders, &parent);
+    return status ? status : change_commit(guard, change);
+}
+
+static enum status write_leased(struct guard *guard, struct change *change, struct action *writer,
+                                const struct sources *expected)
+{
+    enum status status = mark_dirty(guard, change);
+    if (status)
+        return status;
+    status = action_run(guard, writer);
+    if (!status)
+        status = expected ? seal_as_expected(guard, change, expected)
+                          : seal_whatever_is_there(guard, change);
+    action_stop(writer);
+    status = guard_explain(guard, status);
+    if (status && change->phase != CHANGE_UNKNOWN)
+        error_format(&guard->error, status, "%s; %s stays dirty until it is written again",
+                     guard->error.message, guard_show(guard, guard->location.real_key));
+    return status;
+}
+
+copyhold_status copyhold_write(copyhold_session *session, const char *path, const char *expected,
+                               const copyhold_action *action, const copyhold_file_options *options)
+{
+    struct guard guard;
+    struct action writer;
+    struct sources sources = {0};
+    enum status status = guard_open(&guard, session, path, options);
+    struct change change = {.root = guard.key, .writer = guard.draft.writer};
+    if (!status)
+        status = action_read(&guard, action, &writer);
+    if (!status)
+        status = sources_check_destination(&guard, guard.key);
+    if (!status && expected)
+        status = read_expected(&guard, expected, &sources);
+    if (!status)
+        status = repair_and_acquire(&guard, false, &change.hold);
+    if (!status)
+        status = write_leased(&guard, &change, &writer, expected ? &sources : NULL);
+    return guard_close(&guard, change_end(&guard, &change, status));
+}

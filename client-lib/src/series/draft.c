@@ -1,0 +1,189 @@
+/* Opening a draft, and the public steps of a publish. */
+#include "client-lib/src/guard/names.h"
+#include "client-lib/src/guard/sources.h"
+#include "client-lib/src/series/series.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+static enum status read_pointer_name(struct guard *guard, const char *pointer, char **stored)
+{
+    if (!pointer)
+        return STATUS_OK;
+    if (!name_is_plain(pointer) || strchr(pointer, '/'))
+        return guard_fail(guard, STATUS_INVALID,
+                          "\"%s\" cannot be the pointer's name; give a plain name such as CURRENT",
+                          pointer);
+    *stored = (char *)arena_take(&guard->arena, location_stored_name(&guard->location, pointer));
+    return guard_check_key(guard, arena_join(&guard->arena, guard->key, *stored));
+}
+
+/* A number is refused for being too low. Say so if the versions above it are only a memory. */
+static enum status look_for_emptying(struct guard *guard, void *context)
+{
+    bool *is_emptied = context, shows = true;
+    const Wire__Series *series;
+    if (series_get(guard, guard->key, true, &series))
+        return STATUS_OK;
+    for (size_t i = 0; i < series->n_versions; i++)
+        if (series->versions[i]->number == series->current)
+            *is_emptied = !series_shows_files(guard, series->versions[i]->id, &shows) && !shows;
+    return STATUS_OK;
+}
+
+static enum status explain_conflict(struct guard *guard)
+{
+    bool is_emptied = false;
+    guard_tidy(guard, look_for_emptying, &is_emptied);
+    if (!is_emptied)
+        return STATUS_CONFLICT;
+    return guard_fail(guard, STATUS_CONFLICT,
+                      "%s; but the store does not show the current version: if the directory was "
+                      "emptied by hand, start afresh with `copyhold forget %s`",
+                      guard->error.message, guard_show(guard, guard->location.real_key));
+}
+
+enum status draft_ask_to_open(struct guard *guard, Wire__OpenDraft *body)
+{
+    Wire__Request request = GUARD_REQUEST(OPEN_DRAFT, open_draft, body);
+    const Wire__Reply *reply;
+    enum status status = guard_ask(guard, &request, WIRE__REPLY__BODY_DRAFT, &reply);
+    if (status)
+        return status == STATUS_CONFLICT ? explain_conflict(guard) : status;
+    const Wire__Draft *draft = reply->draft;
+    guard->draft = (struct share){draft->writer, draft->version_id, body->number, draft->current};
+    return STATUS_OK;
+}
+
+/* After a rollback, or a drop that was cut short, an older version may have our number. */
+static enum status make_way(struct guard *guard, Wire__OpenDraft *body)
+{
+    struct backoff backoff = backoff_start(&guard->patience, guard->patience.wait_ms);
+    for (;;) {
+        struct arena mark = guard->arena;
+        enum status status = drop_due(guard, 0, &(struct drops){0});
+        if (!status)
+            status = draft_ask_to_open(guard, body);
+        if (!status && !guard->draft.writer)
+            error_format(&guard->error, STATUS_TIMEOUT,
+                         "the earlier version %" PRId64 " of %s must be dropped first, and is "
+                         "pinned; `copyhold leases` says by whom",
+                         body->number, guard_show(guard, guard->location.real_key));
+        arena_rewind(&guard->arena, &mark);
+        if (status || guard->draft.writer)
+            return status;
+        if (!backoff_pause(&backoff, &guard->error))
+            return guard->error.status;
+    }
+}
+
+enum status draft_open(struct guard *guard, int64_t number, const copyhold_version_options *options)
+{
+    Wire__OpenDraft body = WIRE__OPEN_DRAFT__INIT;
+    body.series = (char *)guard->key;
+    body.number = number;
+    body.member = options->job ? copyhold_job_member(options->job) : 0;
+    enum status status = series_check_number(guard, number);
+    if (!status)
+        status = sources_check_destination(guard, guard->key);
+    if (!status)
+        status = read_pointer_name(guard, options->pointer, &body.pointer);
+    if (!status)
+        status = announce_owner(guard, false);
+    if (!status)
+        status = draft_ask_to_open(guard, &body);
+    if (!status && !guard->draft.writer)
+        status = make_way(guard, &body);
+    /* One rank is enough, and the others would queue for the file's lease. */
+    if (!status && (!options->job || copyhold_job_rank(options->job) == 0))
+        status = announce_owner(guard, true);
+    return status;
+}
+
+enum status draft_end_share(struct guard *guard, bool discard)
+{
+    Wire__EndShare body = WIRE__END_SHARE__INIT;
+    body.writer = guard->draft.writer;
+    body.discard = discard;
+    Wire__Request request = GUARD_REQUEST(END_SHARE, end_share, &body);
+    return guard_ask(guard, &request, WIRE__REPLY__BODY__NOT_SET, NULL);
+}
+
+static enum status make_handle(struct guard *guard, copyhold_draft **handle)
+{
+    const char *series = guard_show(guard, guard->location.real_key);
+    size_t size_bytes = strlen(series) + 1;
+    copyhold_draft *draft = guard->arena.failed ? NULL : malloc(sizeof *draft + size_bytes);
+    if (!draft)
+        return guard_no_memory(guard);
+    *draft = (copyhold_draft){guard->session, guard->draft};
+    memcpy(draft->series, series, size_bytes);
+    *handle = draft;
+    return STATUS_OK;
+}
+
+copyhold_status copyhold_draft_open(copyhold_session *session, const char *series, int64_t version,
+                                    const copyhold_version_options *options, copyhold_draft **draft)
+{
+    struct guard guard;
+    copyhold_version_options ours;
+    enum status status = series_open(&guard, session, series, options, &ours);
+    if (!draft)
+        return guard_close(&guard,
+                           guard_fail(&guard, STATUS_INVALID, "the place for the draft is NULL"));
+    *draft = NULL;
+    if (!status)
+        status = draft_open(&guard, version, &ours);
+    return guard_close(&guard, status ? status : make_handle(&guard, draft));
+}
+
+static enum status reopen(struct guard *guard, const copyhold_draft *draft,
+                          const copyhold_version_options *theirs, copyhold_version_options *ours)
+{
+    if (!draft) {
+        *guard = (struct guard){0};
+        return guard_fail(guard, STATUS_INVALID, "the draft is NULL");
+    }
+    enum status status = series_open(guard, draft->session, draft->series, theirs, ours);
+    guard->draft = draft->share;
+    return status;
+}
+
+static copyhold_status end_share(const copyhold_draft *draft, const copyhold_wait *wait,
+                                 bool discard)
+{
+    copyhold_file_options files = COPYHOLD_FILE_OPTIONS_INIT;
+    copyhold_version_options theirs = COPYHOLD_VERSION_OPTIONS_INIT, ours;
+    files.wait = wait;
+    theirs.files = &files;
+    struct guard guard;
+    enum status status = reopen(&guard, draft, &theirs, &ours);
+    return guard_close(&guard, status ? status : draft_end_share(&guard, discard));
+}
+
+copyhold_status copyhold_draft_finish(copyhold_draft *draft, const copyhold_wait *wait)
+{
+    return end_share(draft, wait, false);
+}
+
+copyhold_status copyhold_draft_discard(copyhold_draft *draft, const copyhold_wait *wait)
+{
+    return end_share(draft, wait, true);
+}
+
+copyhold_status copyhold_draft_switch(copyhold_draft *draft,
+                                      const copyhold_version_options *options)
+{
+    struct guard guard;
+    copyhold_version_options ours;
+    enum status status = reopen(&guard, draft, options, &ours);
+    if (!status)
+        status = announce_owner(&guard, true);
+    return guard_close(&guard, status ? status : switch_to_draft(&guard, &ours));
+}
+
+void copyhold_draft_close(copyhold_draft *draft)
+{
+    free(draft);
+}

@@ -1,0 +1,186 @@
+/* Writes manifests a line at a time, and reads them with no trust in whoever wrote them. */
+#include "client-lib/src/series/manifest.h"
+
+#include "client-lib/src/guard/names.h"
+#include "proto/bounds.h"
+#include "proto/text.h"
+
+#include <inttypes.h>
+#include <jansson.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { MANIFEST_FORMAT = 1, NUMBER_DIGITS = 19 };
+
+static const char hex_digits[] = "0123456789abcdef";
+
+const char *manifest_name(struct arena *arena, int64_t version)
+{
+    return arena_printf(arena, OWN_FOLDER "/v%" PRId64 ".json", version);
+}
+
+static int64_t parse_number(const char *text, size_t length)
+{
+    char digits[NUMBER_DIGITS + 1] = "";
+    uint64_t number;
+    if (length > NUMBER_DIGITS || memchr(text, '\0', length))
+        return -1;
+    memcpy(digits, text, length);
+    return text_to_number(digits, &number) && number <= INT64_MAX ? (int64_t)number : -1;
+}
+
+int64_t manifest_version_of(const char *name)
+{
+    if (*name++ != 'v')
+        return -1;
+    size_t length = strspn(name, "0123456789");
+    bool is_padded = length > 1 && *name == '0';
+    return !is_padded && strcmp(name + length, ".json") == 0 ? parse_number(name, length) : -1;
+}
+
+int64_t manifest_parse_pointer(const char *text, size_t length)
+{
+    while (length > 0 && (text[length - 1] == '\n' || text[length - 1] == '\r'))
+        length--;
+    return parse_number(text, length);
+}
+
+static int append_bytes(const char *bytes, size_t count, void *context)
+{
+    struct buffer *text = context;
+    buffer_append(text, bytes, count);
+    return text->failed ? -1 : 0;
+}
+
+/* Takes over `value`, which is NULL if it could not be made. */
+static void append_json(struct buffer *text, json_t *value, size_t flags)
+{
+    if (!value || json_dump_callback(value, append_bytes, text, flags | JSON_PRESERVE_ORDER) != 0)
+        text->failed = true;
+    json_decref(value);
+}
+
+static json_t *describe_file(const struct manifest_file *file)
+{
+    char crc32c[9], sha256[2 * sizeof file->seal.sha256 + 1];
+    snprintf(crc32c, sizeof crc32c, "%08" PRIx32, file->seal.crc32c);
+    for (size_t i = 0; i < sizeof file->seal.sha256; i++)
+        snprintf(sha256 + 2 * i, 3, "%02x", file->seal.sha256[i]);
+    json_t *object = json_pack("{s:s,s:I,s:s}", "name", file->name, "size_bytes",
+                               (json_int_t)file->seal.size_bytes, "crc32c", crc32c);
+    if (object &&
+        ((file->seal.has_sha256 && json_object_set_new(object, "sha256", json_string(sha256))) ||
+         (file->stored_as &&
+          json_object_set_new(object, "stored_as", json_string(file->stored_as))))) {
+        json_decref(object);
+        return NULL;
+    }
+    return object;
+}
+
+char *manifest_format(const struct manifest *manifest)
+{
+    struct buffer text = {0};
+    buffer_printf(&text,
+                  "{\n  \"format\": %d,\n  \"version\": %" PRId64 ",\n  \"published_ms\": %" PRId64
+                  ",\n  \"pointer\": ",
+                  MANIFEST_FORMAT, manifest->version, manifest->published_ms);
+    append_json(&text, json_string(manifest->pointer), JSON_ENCODE_ANY);
+    buffer_printf(&text, ",\n  \"files\": [");
+    for (size_t i = 0; i < manifest->files.count && !text.failed; i++) {
+        buffer_printf(&text, "%s\n    ", i > 0 ? "," : "");
+        append_json(&text, describe_file(manifest->files.at[i]), 0);
+    }
+    buffer_printf(&text, "\n  ]\n}\n");
+    return buffer_take(&text);
+}
+
+static bool parse_hex(const char *text, uint8_t *bytes, size_t count)
+{
+    if (strlen(text) != 2 * count || strspn(text, hex_digits) != 2 * count)
+        return false;
+    for (size_t i = 0; i < count; i++)
+        bytes[i] = (uint8_t)((strchr(hex_digits, text[2 * i]) - hex_digits) << 4 |
+                             (strchr(hex_digits, text[2 * i + 1]) - hex_digits));
+    return true;
+}
+
+static size_t count_slashes(const char *name)
+{
+    size_t count = 0;
+    for (; *name; name++)
+        count += *name == '/';
+    return count;
+}
+
+/* These two return what is wrong, or NULL. */
+static const char *parse_file(struct arena *arena, json_t *object, struct manifest_file *file)
+{
+    const char *name, *crc32c, *sha256 = NULL, *stored_as = NULL;
+    json_int_t size_bytes;
+    uint8_t crc[4];
+    if (json_unpack(object, "{s:s,s:I,s:s,s?s,s?s}", "name", &name, "size_bytes", &size_bytes,
+                    "crc32c", &crc32c, "sha256", &sha256, "stored_as", &stored_as) != 0)
+        return "a file lacks its name, size_bytes or crc32c";
+    if (!name_is_plain(name) || (stored_as && (!name_is_plain(stored_as) ||
+                                               count_slashes(stored_as) != count_slashes(name))))
+        return arena_printf(arena, "\"%.200s\" is not a plain name within the series", name);
+    if (size_bytes < 0 || !parse_hex(crc32c, crc, sizeof crc) ||
+        (sha256 && !parse_hex(sha256, file->seal.sha256, sizeof file->seal.sha256)))
+        return arena_printf(arena, "the size or a checksum of \"%.200s\" is malformed", name);
+    file->name = arena_printf(arena, "%s", name);
+    file->stored_as = stored_as ? arena_printf(arena, "%s", stored_as) : NULL;
+    file->seal.size_bytes = (uint64_t)size_bytes;
+    file->seal.crc32c = (uint32_t)strtoul(crc32c, NULL, 16);
+    file->seal.has_sha256 = sha256 != NULL;
+    return NULL;
+}
+
+static const char *parse_document(struct arena *arena, json_t *root, struct manifest *manifest)
+{
+    json_int_t format, version, published_ms;
+    const char *pointer;
+    json_t *files;
+    if (json_unpack(root, "{s:I}", "format", &format) != 0)
+        return "it states no format";
+    if (format != MANIFEST_FORMAT)
+        return "its format is one that this release does not know, so upgrade Copyhold";
+    if (json_unpack(root, "{s:I,s:I,s:s,s:o}", "version", &version, "published_ms", &published_ms,
+                    "pointer", &pointer, "files", &files) != 0 ||
+        !json_is_array(files) || version < 0 || published_ms < 0)
+        return "it lacks its version, published_ms, pointer or files";
+    if (!name_is_plain(pointer) || strchr(pointer, '/'))
+        return "its pointer is not a plain name";
+    if (json_array_size(files) > MAX_VERSION_FILES)
+        return "it is over the limit of 1,000,000 files";
+
+    *manifest = (struct manifest){version, published_ms, arena_printf(arena, "%s", pointer)};
+    const char *fault = NULL;
+    for (size_t i = 0; i < json_array_size(files) && !fault; i++) {
+        struct manifest_file *file = arena_array(arena, 1, sizeof *file);
+        if (!file)
+            break;
+        fault = parse_file(arena, json_array_get(files, i), file);
+        list_add(arena, &manifest->files, file);
+    }
+    return fault;
+}
+
+enum status manifest_parse(struct arena *arena, const char *origin, const char *text, size_t length,
+                           struct manifest *manifest, struct error *error)
+{
+    *manifest = (struct manifest){0};
+    json_error_t failure = {0};
+    json_t *root = json_loadb(text, length, JSON_REJECT_DUPLICATES, &failure);
+    if (!root && !*failure.text)
+        return error_no_memory(error);
+    const char *fault = root ? parse_document(arena, root, manifest)
+                             : arena_printf(arena, "line %d: %s", failure.line, failure.text);
+    json_decref(root);
+    if (arena->failed)
+        return error_no_memory(error);
+    if (fault)
+        return error_set(error, STATUS_INCOMPLETE, "cannot use the manifest %s: %s", origin, fault);
+    return STATUS_OK;
+}

@@ -1,0 +1,142 @@
+/* copyhold_publish(): every rank writes its share, rank 0 switches, and all hear how that went. */
+#include "client-lib/src/guard/put.h"
+#include "client-lib/src/guard/sources.h"
+#include "client-lib/src/job.h"
+#include "client-lib/src/series/series.h"
+#include "client-lib/store/digest.h"
+#include "proto/bounds.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+static enum status read_sources(struct guard *guard, int64_t version, const char *const *names,
+                                size_t count, struct sources *sources)
+{
+    struct arena *arena = &guard->arena;
+    enum status status = STATUS_OK;
+    for (size_t i = 0; i < count && !status; i++) {
+        const char *name;
+        status = sources_name(guard, names ? names[i] : NULL, &name);
+        if (status)
+            break;
+        const char *real = arena_printf(arena, "v%" PRId64 "/%s", version, name);
+        const char *stored = arena_take(arena, location_stored_name(&guard->location, real));
+        status = sources_add(guard, sources, names[i], arena_join(arena, guard->key, stored),
+                             arena_join(arena, guard->location.real_key, real));
+    }
+    return status ? status : items_check_distinct(guard, &sources->items);
+}
+
+/* Leases name files, never a folder, so that ranks with shards in one folder do not queue. The
+ * switch is what makes a version whole, so a large share can go in several commits. */
+static enum status put_share(struct guard *guard, const struct list *items)
+{
+    struct list keys = items_keys(guard, items);
+    enum status status = guard_check(guard);
+    items_begin_progress(guard, items);
+    for (size_t first = 0; first < keys.count && !status;) {
+        size_t count = guard_keys_that_fit(&keys, first);
+        struct change change = {{items->at + first, count}, .root = guard->key, .home = guard->key};
+        struct arena mark = guard->arena;
+        status = put_change(guard, &change, &(struct list){keys.at + first, count});
+        arena_rewind(&guard->arena, &mark);
+        first += count;
+    }
+    items_end_progress(guard);
+    return status;
+}
+
+static enum status write_share(struct guard *guard, int64_t version, const char *const *names,
+                               size_t count, const copyhold_version_options *options)
+{
+    struct arena mark = guard->arena;
+    struct sources sources = {0};
+    enum status status = series_check_number(guard, version);
+    if (!status)
+        status = read_sources(guard, version, names, count, &sources);
+    if (!status)
+        status = draft_open(guard, version, options);
+    if (!status)
+        status = put_share(guard, &sources.items);
+    arena_rewind(&guard->arena, &mark);
+    return status ? status : draft_end_share(guard, false);
+}
+
+/* Named for the series alone: ranks that disagree on the number still meet, and are told so. */
+static const char *meeting_name(struct guard *guard, const char *step)
+{
+    const char *name = arena_printf(&guard->arena, "%s %s", step, guard->key);
+    if (strlen(name) <= MAX_NAME_BYTES && !strpbrk(name, "\n\r\t"))
+        return name;
+    return arena_printf(&guard->arena, "%s %08" PRIx32, step,
+                        digest_crc32c(guard->key, strlen(guard->key)));
+}
+
+/* Rank 0's value is its status, as a byte, and then its message. */
+static enum status share_outcome(struct guard *guard, copyhold_job *job, const char *meeting,
+                                 enum status outcome)
+{
+    bool is_first = copyhold_job_rank(job) == 0;
+    char value[ERROR_MESSAGE_BYTES + 1] = {(char)outcome};
+    size_t length = outcome ? strlen(guard->error.message) : 0;
+    memcpy(value + 1, guard->error.message, length);
+
+    struct error error;
+    Wire__Reply *reply = NULL;
+    enum status status = job_gather(job, meeting, value, is_first ? length + 1 : 0,
+                                    &guard->patience, &reply, &error);
+    if (status && outcome)
+        return outcome;
+    if (status)
+        return guard_fail(guard, status, "%s; %s", error.message,
+                          is_first ? "the version is current all the same"
+                                   : "outcome unknown: `copyhold current` will tell");
+    ProtobufCBinaryData first = reply->gathered->values[0];
+    if (!is_first && first.len == 0)
+        outcome = guard_fail(guard, STATUS_CONFLICT, "rank 0 is not in this publish");
+    else if (!is_first && first.data[0] != STATUS_OK)
+        outcome = guard_fail(guard, status_from_wire(first.data[0]), "rank 0: %.*s",
+                             (int)first.len - 1, (const char *)first.data + 1);
+    session_free_reply(reply);
+    return outcome;
+}
+
+static enum status conclude(struct guard *guard, copyhold_version_options *options)
+{
+    copyhold_job *job = options->job;
+    options->ranks = (uint32_t)copyhold_job_world(job);
+    if (options->ranks == 1)
+        return switch_to_draft(guard, options);
+
+    const char *before = meeting_name(guard, "publish"), *after = meeting_name(guard, "switch");
+    enum status status = guard_check(guard);
+    if (!status)
+        status = job_barrier(job, before, &guard->patience, &guard->error);
+    if (status)
+        return status;
+    if (copyhold_job_rank(job) == 0)
+        status = switch_to_draft(guard, options);
+    return status == STATUS_INTERRUPTED ? status : share_outcome(guard, job, after, status);
+}
+
+copyhold_status copyhold_publish(copyhold_session *session, const char *series, int64_t version,
+                                 const char *const *sources, size_t source_count,
+                                 const copyhold_version_options *options)
+{
+    struct guard guard;
+    copyhold_version_options ours;
+    copyhold_job *alone = NULL;
+    enum status status = series_open(&guard, session, series, options, &ours);
+    if (!status && !ours.job) {
+        status = job_join_alone(session, &guard.patience, &alone, &guard.error);
+        ours.job = alone;
+    }
+    if (!status)
+        status = write_share(&guard, version, sources, source_count, &ours);
+    if (!status)
+        status = conclude(&guard, &ours);
+    if (status && ours.job)
+        job_fail(ours.job, guard.error.message);
+    job_leave(alone);
+    return guard_close(&guard, status);
+}
