@@ -35,6 +35,7 @@ typedef enum status store_opener(const struct store_settings *settings, struct s
 
 store_opener posix_store_open;
 store_opener hdfs_store_open; /* Picks WebHDFS where its address is known, or `hadoop fs`. */
+store_opener hadoop_store_open;
 store_opener sftp_store_open;
 
 /* A `check_path` for a store that is a Unix filesystem. */

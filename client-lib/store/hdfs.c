@@ -116,6 +116,5 @@ enum status hdfs_store_open(const struct store_settings *settings, struct store 
         status = open_webhdfs(settings, choice, store, error);
     if (status || *store)
         return status;
-    return error_set(error, STATUS_CONFIG, "no WebHDFS address is known for hdfs://%s/",
-                     settings->authority);
+    return hadoop_store_open(settings, store, error);
 }

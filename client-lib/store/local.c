@@ -8,11 +8,11 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-static enum status source_changed(const struct source *source, struct error *error)
+enum status source_changed(const char *path, struct error *error)
 {
     return error_set(error, STATUS_INCOMPLETE,
                      "%s changed while it was being read; wait until its writer has finished",
-                     source->path);
+                     path);
 }
 
 enum status source_open(struct source *source, const struct store_file *file,
@@ -49,7 +49,7 @@ enum status source_read(struct source *source, void *bytes, size_t capacity, siz
     if (got < 0)
         return error_from_errno(error, errno, "cannot read %s", source->path);
     if (got == 0)
-        return source_changed(source, error);
+        return source_changed(source->path, error);
     *count = (size_t)got;
     digest_add(&source->digest, bytes, *count);
     worker_moved(source->worker, got);
@@ -83,7 +83,7 @@ enum status source_finish(struct source *source, struct seal *seal, struct error
     if (extra > 0 || now.st_size != source->opened.st_size ||
         now.st_mtim.tv_sec != source->opened.st_mtim.tv_sec ||
         now.st_mtim.tv_nsec != source->opened.st_mtim.tv_nsec)
-        return source_changed(source, error);
+        return source_changed(source->path, error);
     return digest_finish(&source->digest, seal, error);
 }
 

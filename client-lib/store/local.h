@@ -11,9 +11,7 @@
 #include <sys/stat.h>
 
 /* Large enough to make system calls cheap, and small enough to stay in the processor's cache. */
-enum {
-    CHUNK_BYTES = 256 * 1024
-};
+enum { CHUNK_BYTES = 256 * 1024 };
 
 struct source {
     const char *path;
@@ -40,6 +38,9 @@ enum status source_drain(struct source *source, source_consumer *consume, void *
 
 /* After the last read. Fails with STATUS_INCOMPLETE if the file has changed since it was opened. */
 enum status source_finish(struct source *source, struct seal *seal, struct error *error);
+
+/* The error for a source that changed. */
+enum status source_changed(const char *path, struct error *error);
 
 /* Takes back the progress that it reported, for a transfer that will start over. */
 void source_retract(const struct source *source);

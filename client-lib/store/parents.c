@@ -6,12 +6,17 @@
 #include <stdlib.h>
 #include <string.h>
 
-static int compare_spans(const void *left, const void *right)
+int span_compare(const void *left, const void *right)
 {
     const struct span *a = left, *b = right;
     if (a->length != b->length)
         return a->length < b->length ? -1 : 1;
-    return memcmp(a->path, b->path, a->length);
+    return a->length ? memcmp(a->path, b->path, a->length) : 0;
+}
+
+struct span span_of_parent(const char *path)
+{
+    return (struct span){path, path_parent_length(path, strlen(path))};
 }
 
 void parents_add(struct parents *parents, const char *path, size_t length)
@@ -30,9 +35,9 @@ enum status parents_list(struct parents *parents, struct span **folders, size_t 
     if (parents->spans.failed)
         return error_no_memory(error);
     if (noted > 0)
-        qsort(spans, noted, sizeof *spans, compare_spans);
+        qsort(spans, noted, sizeof *spans, span_compare);
     for (size_t i = 0; i < noted; i++)
-        if (i == 0 || compare_spans(&spans[i], &spans[*count - 1]) != 0)
+        if (i == 0 || span_compare(&spans[i], &spans[*count - 1]) != 0)
             spans[(*count)++] = spans[i];
     return STATUS_OK;
 }

@@ -10,6 +10,11 @@ struct span {
     size_t length;
 };
 
+struct span span_of_parent(const char *path);
+
+/* Orders two spans, for qsort(). */
+int span_compare(const void *left, const void *right);
+
 /* Starts zeroed. It points into the paths that it was given. */
 struct parents {
     struct buffer spans;

@@ -26,6 +26,7 @@ KINDS = [
     "sftp",
     "plain_sftp",
     "webhdfs",
+    pytest.param("hadoop", marks=pytest.mark.slow),
 ]
 
 AWKWARD_NAMES = [
