@@ -356,6 +356,22 @@ const struct command syntax_commands[] = {
         .run = command_once,
     },
     {
+        .name = "exec",
+        .synopsis = "[--nproc N] -- CMD...",
+        .summary = "Run a program as a rank, under any launcher or none",
+        .details =
+            "Joins the job, gathers hosts and free ports, and runs CMD with RANK, WORLD_SIZE, "
+            "LOCAL_RANK, MASTER_ADDR, MASTER_PORT, TF_CONFIG, JAX_COORDINATOR_ADDRESS and "
+            "others set. These are replaced in its arguments: {rank} {world} {local_rank} "
+            "{local_world} {node_rank} {nodes} {job} {attempt} {master_addr} {master_port} "
+            "{coordinator} {log_dir}. If one rank fails, the others are ended and exit 76.",
+        .example = "srun copyhold exec --gpu-per-rank -- python train.py --rank {rank}",
+        .options = TAKES(NPROC) | TAKES(GPU_PER_RANK) | TAKES(HOLD) | TAKES(LOG) | TAKES(LOG_DIR) |
+                   TAKES(ADDRESS) | TAKES(GRACE) | JOB_OPTIONS,
+        .program = PROGRAM_NEEDED,
+        .run = command_exec,
+    },
+    {
         .heading = "Seeing",
         .name = "status",
         .synopsis = "",
@@ -424,6 +440,18 @@ const struct command syntax_commands[] = {
         .example = "copyhold revoke 1767225600000042",
         OPERANDS(1, 1),
         .run = command_revoke,
+    },
+    {
+        .name = "doctor",
+        .synopsis = "[DIR]",
+        .summary = "Check the set-up, and say how to mend it",
+        .details =
+            "Checks the connect file, the server, the clock and the launcher. Then puts, gets "
+            "and removes a small file in DIR, or in the temporary folder. Here --wait is 5s "
+            "by default. Exits with the code of the first failure.",
+        .example = "srun copyhold doctor hdfs:///run",
+        OPERANDS(0, 1),
+        .run = command_doctor,
     },
     {0},
 };

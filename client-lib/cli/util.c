@@ -45,6 +45,14 @@ void append(char **text, const char *pattern, ...)
     free(tail);
 }
 
+char *absolute_path(const char *path)
+{
+    char *folder = path[0] == '/' ? NULL : getcwd(NULL, 0);
+    char *whole = folder ? format("%s/%s", folder, path) : format("%s", path);
+    free(folder);
+    return whole;
+}
+
 void fail_with(copyhold_status status, const char *pattern, ...)
 {
     va_list values;

@@ -16,6 +16,9 @@ __attribute__((returns_nonnull)) PRINTF_LIKE(1) char *format(const char *pattern
 /* Adds to a string from format(), or to NULL. */
 PRINTF_LIKE(2) void append(char **text, const char *pattern, ...);
 
+/* `path`, after the working directory if it is relative. To be freed. */
+char *absolute_path(const char *path);
+
 /* copyhold_fail(), with a format. A macro, so that the static analyser sees the status. */
 #define fail(status, ...) (fail_with(status, __VA_ARGS__), (copyhold_status)(status))
 PRINTF_LIKE(2) void fail_with(copyhold_status status, const char *pattern, ...);

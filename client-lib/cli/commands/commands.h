@@ -41,6 +41,12 @@ copyhold_status command_barrier(struct call *call);
 copyhold_status command_gather(struct call *call);
 copyhold_status command_once(struct call *call);
 
+/* exec/ */
+copyhold_status command_exec(struct call *call);
+
+/* doctor.c */
+copyhold_status command_doctor(struct call *call);
+
 /* reports/ */
 copyhold_status command_status(struct call *call);
 copyhold_status command_leases(struct call *call);

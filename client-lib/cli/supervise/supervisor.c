@@ -18,6 +18,7 @@ enum {
     DEFAULT_WAIT_MS = 600000,
     DEFAULT_GRACE_MS = 2000,
     LONGEST_LEAD_MS = 500,
+    LAST_WORDS_MS = 1000,
     TICK_MS = 50,
     SLOW_DEATH_MS = 5000,
 };
@@ -32,11 +33,9 @@ copyhold_status supervisor_open(struct supervisor *supervisor, struct call *call
     const char *connect_file = call->options[OPTION_CONNECT].text;
     if (connect_file) {
         /* In full, since the program may change its directory. */
-        char *folder = connect_file[0] == '/' ? NULL : getcwd(NULL, 0);
-        char *path = format("%s%s%s", folder ? folder : "", folder ? "/" : "", connect_file);
+        char *path = absolute_path(connect_file);
         supervisor_export(supervisor, "COPYHOLD_CONNECT", path);
         free(path);
-        free(folder);
     }
     copyhold_status status = COPYHOLD_OK;
     if (call->program) {
@@ -172,14 +171,20 @@ static void forward_signals(const struct supervisor *supervisor)
 }
 
 /* Why the program may not start or go on, if there is a reason. */
-static copyhold_status check(const struct supervisor *supervisor)
+static copyhold_status check(struct supervisor *supervisor)
 {
     if (signals_interruption())
         return fail(COPYHOLD_INTERRUPTED, "interrupted");
     if (!watchdog_lives(&supervisor->watchdog))
         return fail(COPYHOLD_IO, "the watchdog process was killed");
     copyhold_status status = minder_check(&supervisor->minder);
-    return status || !supervisor->job ? status : copyhold_job_check(supervisor->job);
+    if (status || !supervisor->job || !(status = copyhold_job_check(supervisor->job)))
+        return status;
+    /* The program may have reported the failure itself, and be about to exit with its cause. */
+    if (!supervisor->job_ended_ms)
+        supervisor->job_ended_ms = now_ms();
+    return supervisor->child && now_ms() - supervisor->job_ended_ms < LAST_WORDS_MS ? COPYHOLD_OK
+                                                                                    : status;
 }
 
 /* Reaps the group's orphans too. Returns whether the program itself has exited or stopped. */

@@ -23,7 +23,8 @@ struct supervisor {
 
     struct watchdog watchdog;
     struct minder minder;
-    pid_t child; /* The program, until it has been reaped; then 0. */
+    pid_t child;          /* The program, until it has been reaped; then 0. */
+    int64_t job_ended_ms; /* When the attempt was first seen to have ended, or 0. */
 };
 
 /* Starts the watchdog if the call has a program, then connects. Close it whatever the result. */

@@ -1,0 +1,157 @@
+/* --nproc: this process forks into several ranks, each with a session of its own, and waits. */
+#include "client-lib/cli/exec/exec.h"
+#include "client-lib/cli/signals.h"
+#include "client-lib/cli/util.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <time.h>
+#include <unistd.h>
+
+enum {
+    MOST_RANKS = 65536,
+    TICK_MS = 100,
+    /* The ranks hear of a failure from the server. This is for one that could not tell it. */
+    END_OTHERS_AFTER_MS = 2000,
+};
+
+/* Every rank must be given the same name, so where a lone process would get a fresh one, make it.
+ */
+static const char *job_name(const struct call *call, const copyhold_launch *launch, int64_t groups)
+{
+    static char name[512];
+    if (call_has(call, OPTION_JOB))
+        return call->options[OPTION_JOB].text;
+    if (launch->job && getenv("COPYHOLD_MEMBER")) {
+        snprintf(name, sizeof name, "%s.nproc", launch->job); /* The wrapper's has another size. */
+        return name;
+    }
+    if (groups > 1 || getenv("COPYHOLD_JOB") ||
+        (launch->job && strcmp(launch->launcher, "none") != 0))
+        return launch->job;
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    snprintf(name, sizeof name, "local-%llx%08lx-%d", (long long)now.tv_sec, now.tv_nsec, getpid());
+    return name;
+}
+
+static void set_number(struct call *call, enum option_id id, int64_t number)
+{
+    call->options[id] = (struct option_value){.given = true, .number = number};
+}
+
+/* The launcher's rank and world, or the options', count groups of --nproc ranks. Leaves the options
+ * naming the first rank of this group. */
+static copyhold_status place_group(struct call *call, const copyhold_launch *launch, int count,
+                                   int *first_local_rank)
+{
+    int64_t group = call_number(call, OPTION_RANK, launch->rank);
+    int64_t groups = call_number(call, OPTION_WORLD, launch->world);
+    if (group >= groups ||
+        (!call_has(call, OPTION_RANK) && launch->world > 0 && groups != launch->world))
+        return fail(COPYHOLD_INVALID,
+                    "with --nproc, give both --rank and --world, which then count nodes (%s)",
+                    launch->explanation);
+    if (groups * count > MOST_RANKS)
+        return fail(COPYHOLD_INVALID, "%d ranks on each of %lld nodes is over the limit of %d",
+                    count, (long long)groups, MOST_RANKS);
+    if (groups == 1)
+        *first_local_rank = 0;
+    else if (*first_local_rank != COPYHOLD_DEFAULT)
+        *first_local_rank *= count;
+    call->options[OPTION_JOB].text = job_name(call, launch, groups);
+    set_number(call, OPTION_RANK, group * count);
+    set_number(call, OPTION_WORLD, groups * count);
+    return COPYHOLD_OK;
+}
+
+static copyhold_status become_rank(pid_t parent, int index)
+{
+    /* Apart from the terminal, so that Ctrl-C arrives once, through the parent. */
+    setsid();
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    if (getppid() != parent)
+        _exit(COPYHOLD_LOST);
+    int nothing = index ? open("/dev/null", O_RDONLY | O_CLOEXEC) : -1;
+    if (nothing >= 0) {
+        dup2(nothing, STDIN_FILENO);
+        close(nothing);
+    }
+    return signals_catch();
+}
+
+static void signal_ranks(const pid_t *ranks, int count, int number)
+{
+    for (int i = 0; i < count; i++)
+        if (ranks[i] > 0)
+            kill(ranks[i], number);
+}
+
+/* Returns the exit code of the rank that failed first, or 0. Those that were merely told of a
+ * failure may exit sooner, and count only if no other fails. */
+static int await_ranks(pid_t *ranks, int count, bool *killed)
+{
+    int code = 0, left = count;
+    int64_t end_others_ms = INT64_MAX;
+    bool ending = false, asked = false;
+    for (; left; signals_sleep(left ? TICK_MS : 0)) {
+        for (int number; (number = signals_take()); asked = true)
+            signal_ranks(ranks, count, number);
+        for (int i = 0, how; i < count; i++) {
+            if (ranks[i] <= 0 || waitpid(ranks[i], &how, WNOHANG) <= 0)
+                continue;
+            ranks[i] = 0;
+            left--;
+            if (how != 0 && !code)
+                end_others_ms = now_ms() + END_OTHERS_AFTER_MS;
+            if (how != 0 && !ending && (!code || code == COPYHOLD_LOST)) {
+                code = WIFEXITED(how) ? WEXITSTATUS(how) : 128 + WTERMSIG(how);
+                *killed = WIFSIGNALED(how);
+            }
+        }
+        if (!ending && now_ms() >= end_others_ms && (*killed || !asked)) {
+            signal_ranks(ranks, count, SIGTERM);
+            ending = true;
+        }
+    }
+    return code;
+}
+
+copyhold_status nproc_fork(struct call *call, const copyhold_launch *launch, int *local_rank,
+                           bool *is_rank)
+{
+    int count = (int)call->options[OPTION_NPROC].number, started = 0;
+    *is_rank = false;
+    copyhold_status status = place_group(call, launch, count, local_rank);
+    if (status)
+        return status;
+    call->stdout_taken = true;
+    pid_t parent = getpid(), *ranks = must(calloc((size_t)count, sizeof *ranks));
+    while (started < count && (ranks[started] = fork()) > 0)
+        started++;
+    if (started < count && ranks[started] == 0) {
+        free(ranks);
+        *is_rank = true;
+        call->options[OPTION_RANK].number += started;
+        if (*local_rank != COPYHOLD_DEFAULT)
+            *local_rank += started;
+        return become_rank(parent, started);
+    }
+    if (started < count)
+        status = fail(COPYHOLD_IO, "cannot start %d ranks: %s", count, strerror(errno));
+    signals_divert(true);
+    if (status || signals_interruption())
+        signal_ranks(ranks, started, SIGTERM);
+    bool killed = false;
+    int code = await_ranks(ranks, started, &killed);
+    free(ranks);
+    if (status || !code)
+        return status;
+    call->program_exit = code;
+    call->self_explanatory = !killed;
+    return fail(COPYHOLD_IO, "a rank was killed by signal %d", code - 128);
+}

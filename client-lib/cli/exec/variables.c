@@ -1,0 +1,184 @@
+/* What a rank's program is told: its environment, its placeholders and its log folder. */
+#include "client-lib/cli/exec/exec.h"
+#include "client-lib/cli/output.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define DEFAULT_LOG_FOLDER "copyhold-logs"
+
+/* Linux refuses to start a program with a longer variable. */
+enum { LONGEST_VARIABLE_BYTES = 128 * 1024 - 64, MKDIR_TRIES = 3 };
+
+/* Other ranks make the same parents at the same time. Returns an errno, or 0. */
+static int make_folders(char *path)
+{
+    for (char *end = path; *end;) {
+        end = strchrnul(end + 1, '/');
+        char next = *end;
+        *end = '\0';
+        int cause = mkdir(path, 0777) == 0 ? 0 : errno;
+        struct stat facts;
+        if (cause && stat(path, &facts) == 0)
+            cause = S_ISDIR(facts.st_mode) ? 0 : ENOTDIR;
+        *end = next;
+        if (cause)
+            return cause;
+    }
+    return 0;
+}
+
+static char *default_log_parent(const char *job)
+{
+    char *path = format(DEFAULT_LOG_FOLDER "/%s", job);
+    char *name = path + sizeof DEFAULT_LOG_FOLDER;
+    for (char *at = name; *at; at++)
+        if (*at == '/' || iscntrl((unsigned char)*at) || (at == name && *at == '.'))
+            *at = '_';
+    return path;
+}
+
+copyhold_status variables_make_log_folder(const struct call *call, const struct roster *roster,
+                                          char **folder)
+{
+    const char *given = call->options[OPTION_LOG_DIR].text;
+    char *parent = given ? format("%s", given) : default_log_parent(copyhold_job_name(roster->job));
+    char *relative = format("%s/rank-%d", parent, roster->rank);
+    *folder = absolute_path(relative);
+    free(relative);
+    free(parent);
+    /* Another job may be removing an empty parent just now. */
+    int cause = ENOENT;
+    for (int i = 0; i < MKDIR_TRIES && cause == ENOENT; i++)
+        cause = make_folders(*folder);
+    if (cause && given)
+        return fail(COPYHOLD_IO, "cannot make the log folder %s: %s", *folder, strerror(cause));
+    if (cause && roster->rank == 0)
+        output_notice("warning: cannot make the log folder %s: %s; choose another with --log-dir",
+                      *folder, strerror(cause));
+    return COPYHOLD_OK;
+}
+
+void variables_remove_log_folder(const struct call *call, char *folder)
+{
+    int levels = call_has(call, OPTION_LOG_DIR) ? 0 : 3; /* The rank's, the job's and ours. */
+    while (folder && levels-- && rmdir(folder) == 0)
+        *strrchr(folder, '/') = '\0';
+    free(folder);
+}
+
+/* "host:port", to be freed. */
+static char *endpoint(const struct roster *roster, int rank, int which)
+{
+    const char *address = roster_address(roster, rank);
+    int port = roster_port(roster, rank, which);
+    return strchr(address, ':') ? format("[%s]:%d", address, port) : format("%s:%d", address, port);
+}
+
+static void export_tensorflow(struct supervisor *supervisor, const struct roster *roster)
+{
+    json_t *workers = json_array();
+    for (int rank = 0; rank < roster->world; rank++) {
+        char *worker = endpoint(roster, rank, PORT_OWN);
+        json_array_append_new(workers, json_string(worker));
+        free(worker);
+    }
+    json_t *config = json_pack("{s{so}s{sssi}}", "cluster", "worker", workers, "task", "type",
+                               "worker", "index", roster->rank);
+    char *text = must(json_dumps(config, JSON_COMPACT));
+    bool fits = strlen(text) < LONGEST_VARIABLE_BYTES;
+    supervisor_export(supervisor, "TF_CONFIG", fits ? text : NULL);
+    if (!fits && roster->rank == 0)
+        output_notice("warning: TF_CONFIG is not set, since %d workers do not fit in a variable",
+                      roster->world);
+    free(text);
+    json_decref(config);
+}
+
+static void export_for_rank(struct supervisor *supervisor, const char *name, const char *stem,
+                            int rank)
+{
+    char *value = format("%s-rank%d", stem, rank);
+    supervisor_export(supervisor, name, value);
+    free(value);
+}
+
+static void export_logging(struct supervisor *supervisor, const struct roster *roster)
+{
+    const char *job = copyhold_job_name(roster->job);
+    const char *choice = supervisor->call->options[OPTION_LOG].text;
+    bool logs = false;
+    copyhold_should_log(choice, roster->rank, roster->local_rank, &logs);
+    supervisor_export(supervisor, "COPYHOLD_SHOULD_LOG", logs ? "1" : "0");
+    if (choice)
+        supervisor_export(supervisor, "COPYHOLD_LOG_RANKS", choice);
+    if (choice && !logs)
+        supervisor_export(supervisor, "WANDB_MODE", "disabled");
+
+    if (!getenv("WANDB_RUN_GROUP"))
+        supervisor_export(supervisor, "WANDB_RUN_GROUP", job);
+    const char *name = getenv("WANDB_NAME"), *id = getenv("WANDB_RUN_ID");
+    export_for_rank(supervisor, "WANDB_NAME", name ? name : job, roster->rank);
+    if (id && roster->rank) /* Two runs with one id overwrite each other. */
+        export_for_rank(supervisor, "WANDB_RUN_ID", id, roster->rank);
+}
+
+/* torchrun's agent has started the rendezvous store already, and its workers only connect to it. */
+static bool torchrun_is_master(const struct call *call, const copyhold_launch *launch)
+{
+    return strcmp(launch->launcher, "torchrun") == 0 && !call_has(call, OPTION_RANK) &&
+           getenv("MASTER_ADDR") && getenv("MASTER_PORT");
+}
+
+char **variables_export(struct supervisor *supervisor, const struct roster *roster,
+                        const copyhold_launch *launch, const char *log_folder)
+{
+    bool inherit = torchrun_is_master(supervisor->call, launch);
+    char *coordinator = endpoint(roster, 0, PORT_JAX);
+    struct phrase rank = number_phrase(roster->rank), world = number_phrase(roster->world),
+                  local_rank = number_phrase(roster->local_rank),
+                  local_world = number_phrase(roster->local_world),
+                  node_rank = number_phrase(roster->node_rank),
+                  nodes = number_phrase(roster->nodes),
+                  port = number_phrase(roster_port(roster, 0, PORT_MASTER)),
+                  attempt = number_phrase((int64_t)copyhold_job_attempt(roster->job));
+    const struct {
+        struct placeholder placeholder;
+        const char *variables[4]; /* Ended by NULL. */
+    } facts[] = {
+        {{"{job}", copyhold_job_name(roster->job)}, {"COPYHOLD_JOB"}},
+        {{"{attempt}", attempt.text}, {"COPYHOLD_ATTEMPT"}},
+        {{"{rank}", rank.text}, {"RANK", "COPYHOLD_RANK", "JAX_PROCESS_ID"}},
+        {{"{world}", world.text}, {"WORLD_SIZE", "COPYHOLD_WORLD", "JAX_NUM_PROCESSES"}},
+        {{"{local_rank}", local_rank.text}, {"LOCAL_RANK"}},
+        {{"{local_world}", local_world.text}, {"LOCAL_WORLD_SIZE"}},
+        {{"{node_rank}", node_rank.text}, {"NODE_RANK", "GROUP_RANK"}},
+        {{"{nodes}", nodes.text}, {"COPYHOLD_NODES"}},
+        {{"{master_addr}", inherit ? getenv("MASTER_ADDR") : roster_address(roster, 0)},
+         {"MASTER_ADDR"}},
+        {{"{master_port}", inherit ? getenv("MASTER_PORT") : port.text}, {"MASTER_PORT"}},
+        {{"{coordinator}", coordinator}, {"JAX_COORDINATOR_ADDRESS"}},
+        {{"{log_dir}", log_folder}, {"COPYHOLD_LOG_DIR"}},
+    };
+    struct placeholder placeholders[COUNT_OF(facts) + 1] = {{0}};
+    for (size_t i = 0; i < COUNT_OF(facts); i++) {
+        placeholders[i] = facts[i].placeholder;
+        for (const char *const *name = facts[i].variables; *name; name++)
+            supervisor_export(supervisor, *name, facts[i].placeholder.value);
+    }
+    char **words = words_fill(supervisor->call->program, placeholders);
+    free(coordinator);
+
+    supervisor_export(supervisor, "COPYHOLD_MEMBER",
+                      number_phrase((int64_t)copyhold_job_member(roster->job)).text);
+    supervisor_export(supervisor, "COPYHOLD_OUTER", launch->outer);
+    if (!inherit)
+        supervisor_export(supervisor, "TORCHELASTIC_USE_AGENT_STORE", NULL);
+    export_tensorflow(supervisor, roster);
+    export_logging(supervisor, roster);
+    return words;
+}
