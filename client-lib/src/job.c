@@ -231,7 +231,7 @@ static enum status arrive(copyhold_job *job, const char *name, const ProtobufCBi
                          "\"%.300s\" is not a barrier's name, which is 1 to %d bytes of UTF-8",
                          name ? name : "", MAX_NAME_BYTES);
     if (check_job(job, error))
-        return error->status;
+        return status_of_failure(error->status);
     Wire__Barrier barrier = WIRE__BARRIER__INIT;
     barrier.member = job->member;
     barrier.name = (char *)name;

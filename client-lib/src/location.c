@@ -83,15 +83,15 @@ static bool cluster_is_called(const Wire__Cluster *cluster, const char *host, si
     return spells(cluster->name, strlen(cluster->name), host, length);
 }
 
-/* With its port first, since two clusters may share a host. */
-static const Wire__Cluster *find_cluster(const Wire__Welcome *welcome, const char *host)
+/* By host and port first, since two clusters may share a host. `n_clusters` if there is none. */
+static size_t find_cluster(const Wire__Welcome *welcome, const char *host)
 {
     size_t lengths[] = {strlen(host), host_length(host)};
     for (size_t pass = 0; pass < 2; pass++)
         for (size_t i = 0; i < welcome->n_clusters; i++)
             if (cluster_is_called(welcome->clusters[i], host, lengths[pass]))
-                return welcome->clusters[i];
-    return NULL;
+                return i;
+    return welcome->n_clusters;
 }
 
 static enum status append_hdfs_root(const Wire__Welcome *welcome, const struct url *url,
@@ -103,8 +103,9 @@ static enum status append_hdfs_root(const Wire__Welcome *welcome, const struct u
         location->cluster = welcome->n_clusters ? welcome->clusters[0] : NULL;
         return STATUS_OK;
     }
-    location->cluster = find_cluster(welcome, host_of(location->authority));
-    if (location->cluster) {
+    size_t found = find_cluster(welcome, host_of(location->authority));
+    if (found < welcome->n_clusters) {
+        location->cluster = welcome->clusters[found];
         buffer_printf(key, "%s", location->cluster->name);
         return STATUS_OK;
     }

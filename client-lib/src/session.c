@@ -14,10 +14,19 @@
 
 static const char SYSTEM_CONNECT_FILE[] = "/etc/copyhold/connect";
 
-static enum status read_named_file(const char *path, const char *origin, struct connect_file *file,
+static enum status read_file(copyhold_session *session, const char *path, struct error *error)
+{
+    free(session->connect_path);
+    session->connect_path = strdup(path);
+    if (!session->connect_path)
+        return error_no_memory(error);
+    return connect_file_read(path, &session->file, error);
+}
+
+static enum status read_named_file(copyhold_session *session, const char *path, const char *origin,
                                    struct error *error)
 {
-    enum status status = connect_file_read(path, file, error);
+    enum status status = read_file(session, path, error);
     if (status != STATUS_ABSENT)
         return status;
     return error_set(error, STATUS_CONFIG,
@@ -26,21 +35,21 @@ static enum status read_named_file(const char *path, const char *origin, struct 
                      path, origin);
 }
 
-static enum status find_connect_file(const char *named, struct connect_file *file,
+static enum status find_connect_file(copyhold_session *session, const char *named,
                                      struct error *error)
 {
     if (named)
-        return read_named_file(named, "", file, error);
+        return read_named_file(session, named, "", error);
     named = api_variable("COPYHOLD_CONNECT");
     if (named)
-        return read_named_file(named, ", from $COPYHOLD_CONNECT,", file, error);
+        return read_named_file(session, named, ", from $COPYHOLD_CONNECT,", error);
 
     const char *home = api_variable("HOME");
     char personal[PATH_MAX];
     snprintf(personal, sizeof personal, "%s/.config/copyhold/connect", home ? home : "~");
-    enum status status = home ? connect_file_read(personal, file, error) : STATUS_ABSENT;
+    enum status status = home ? read_file(session, personal, error) : STATUS_ABSENT;
     if (status == STATUS_ABSENT)
-        status = connect_file_read(SYSTEM_CONNECT_FILE, file, error);
+        status = read_file(session, SYSTEM_CONNECT_FILE, error);
     if (status != STATUS_ABSENT)
         return status;
     return error_set(error, STATUS_CONFIG,
@@ -77,6 +86,7 @@ static void free_session(copyhold_session *session)
         pump_stop(session->pump);
     logic_free(&session->logic);
     connect_file_free(&session->file);
+    free(session->connect_path);
     free(session);
 }
 
@@ -95,12 +105,13 @@ static enum status open_session(copyhold_session *session, const copyhold_sessio
     copyhold_wait wait;
     session->wait = (copyhold_wait)COPYHOLD_WAIT_INIT;
     if (api_read_wait(session, options->wait, &patience, &wait, error) ||
-        find_connect_file(options->connect_file, &session->file, error))
+        find_connect_file(session, options->connect_file, error))
         return error->status;
     session->wait = wait;
     describe_process(session, options->program);
     logic_init(&session->logic, &session->file, &session->process, options->ttl_ms);
-    if (pump_start(&session->logic, &session->is_forked, &session->pump, error))
+    if (pump_start(&session->logic, session->connect_path, &session->is_forked, &session->pump,
+                   error))
         return error->status;
     return session_await_welcome(session, &patience, error);
 }

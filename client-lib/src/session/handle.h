@@ -10,6 +10,7 @@ struct copyhold_session {
     struct pump *pump;
     bool is_forked; /* This is a child's copy of its parent's session. */
     struct connect_file file;
+    char *connect_path; /* Where that came from. */
     copyhold_wait wait;
     uint64_t inherited_token;
     Wire__Process process; /* Points to the three below. */

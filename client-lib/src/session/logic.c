@@ -263,8 +263,6 @@ static void take_renewal(struct logic *logic, Wire__Reply *reply)
         logic->trouble.status = STATUS_OK;
         calls_resend(logic);
     } else {
-        /* Not at the Welcome: a server that greets and then fails must still be backed off from. */
-        logic->pause_ms = FIRST_PAUSE_MS;
         logic->timeouts = 0;
     }
     logic_free_reply(logic->standing);
@@ -285,6 +283,9 @@ enum status logic_receive(struct logic *logic, int64_t now_ms, const char *frame
         return error->status;
     Wire__Reply *reply = (Wire__Reply *)message;
     logic->heard_ms = now_ms;
+    /* Not at the Welcome: a server that greets and then fails must still be backed off from. */
+    if (logic->phase == PHASE_OPEN && reply->id != 0)
+        logic->pause_ms = FIRST_PAUSE_MS;
 
     bool is_renewal = reply->id != 0 && reply->id == logic->renewal_id;
     if (logic->phase == PHASE_OPEN && reply->id != 0 && !is_renewal) {

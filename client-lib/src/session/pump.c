@@ -4,20 +4,15 @@
  * A caller sends its own request and, as the "reader", polls for its own answer: send, poll and
  * recv, with no other thread involved. While callers keep doing so, the thread leaves the socket
  * alone and only looks in every TICK_MS. No user code runs in a reader, so none can starve it. */
-#include "client-lib/src/session/pump.h"
+#include "client-lib/src/session/pump_state.h"
 
-#include "client-lib/src/session/link.h"
 #include "proto/clock.h"
 #include "proto/frame.h"
 
-#include <errno.h>
 #include <poll.h>
-#include <pthread.h>
-#include <signal.h>
-#include <stdlib.h>
+#include <string.h>
 #include <sys/eventfd.h>
 #include <sys/param.h>
-#include <unistd.h>
 
 enum {
     TICK_MS = 25,
@@ -34,29 +29,9 @@ struct waiter {
     pthread_cond_t wakeup;
 };
 
-struct pump {
-    LIST_ENTRY(pump) registered;
-    pthread_mutex_t lock;
-    struct logic *logic;
-    struct link link;
-    struct endpoints endpoints; /* Of the address being dialled. */
-    bool *is_forked;
-
-    pthread_t thread;
-    int bell;               /* An eventfd that wakes the thread. */
-    int64_t sleep_until_ms; /* When the thread will wake by itself. 0 if it is awake, or rung. */
-    short watched;          /* The events that it sleeps on. */
-    bool is_resolving;      /* It is inside a name lookup, which nothing can cut short. */
-    bool is_stopping;
-
-    TAILQ_HEAD(, waiter) sleepers; /* The waiters other than the reader. */
-    bool has_reader;
-    bool had_reader; /* Since the thread last looked. */
-};
-
 /* Moving bytes. All of these need the lock. */
 
-static void hang_up(struct pump *pump, const struct error *why)
+void pump_hang_up(struct pump *pump, const struct error *why)
 {
     link_close(&pump->link);
     if (pump->logic->phase == PHASE_OPEN)
@@ -82,6 +57,21 @@ static enum status deliver_frames(struct pump *pump, struct error *error)
     return STATUS_OK;
 }
 
+/* A session outlives a change of the server's key if its connect file has been brought up to date.
+ */
+static bool learn_new_pin(struct pump *pump)
+{
+    struct error ignored;
+    struct connect_file file;
+    bool is_new = connect_file_read(pump->connect_path, &file, &ignored) == STATUS_OK &&
+                  strcmp(file.token, pump->logic->file->token) == 0 &&
+                  strcmp(file.pin, pump->pin) != 0;
+    if (is_new)
+        memcpy(pump->pin, file.pin, sizeof pump->pin);
+    connect_file_free(&file);
+    return is_new;
+}
+
 static void receive(struct pump *pump)
 {
     if (pump->link.state < LINK_SHAKING_HANDS)
@@ -89,8 +79,10 @@ static void receive(struct pump *pump)
     /* The frames come first: the last may say why the connection closed. */
     struct error error;
     enum status status = link_receive(&pump->link, &error);
+    if (status == STATUS_DENIED && learn_new_pin(pump))
+        error.status = STATUS_UNREACHABLE;
     if (deliver_frames(pump, &error) || status)
-        hang_up(pump, &error);
+        pump_hang_up(pump, &error);
 }
 
 static void transmit(struct pump *pump)
@@ -104,7 +96,7 @@ static void transmit(struct pump *pump)
         link_send(link, &error)) {
         receive(pump);
         if (link->state != LINK_CLOSED)
-            hang_up(pump, &error);
+            pump_hang_up(pump, &error);
     }
 }
 
@@ -115,7 +107,7 @@ static bool has_news(const struct pump *pump, const struct waiter *waiter)
            waiter->news != pump->logic->news || waiter->dead_ends != pump->logic->dead_ends;
 }
 
-static void ring(struct pump *pump)
+void pump_ring(struct pump *pump)
 {
     if (pump->sleep_until_ms)
         eventfd_write(pump->bell, 1);
@@ -145,7 +137,7 @@ static void settle(struct pump *pump)
     if (logic_deadline(pump->logic) < pump->sleep_until_ms ||
         (link_wants_to_write(&pump->link) && !(pump->watched & POLLOUT)) ||
         (needs_reading && !is_read && !(pump->watched & POLLIN)))
-        ring(pump);
+        pump_ring(pump);
 }
 
 /* Callers */
@@ -236,8 +228,8 @@ static bool dial(struct pump *pump)
         logic_resolved(pump->logic, clock_now_ms());
     }
     if (status ||
-        link_dial(&pump->link, &address, &pump->endpoints, file->tls ? file->pin : NULL, &error))
-        hang_up(pump, &error);
+        link_dial(&pump->link, &address, &pump->endpoints, file->tls ? pump->pin : NULL, &error))
+        pump_hang_up(pump, &error);
     return true;
 }
 
@@ -253,7 +245,9 @@ static void sleep_until_needed(struct pump *pump)
     int64_t longest_ms = is_left_to_callers ? TICK_MS : LONGEST_SLEEP_MS;
     int64_t timeout_ms = MAX(MIN(logic_deadline(pump->logic) - now_ms, longest_ms), 0);
     pump->sleep_until_ms = now_ms + timeout_ms;
-    pump->watched = (is_left_to_callers ? 0 : POLLIN) | (link_wants_to_write(link) ? POLLOUT : 0);
+    pump->watched = is_left_to_callers ? 0 : POLLIN;
+    if (link_wants_to_write(link))
+        pump->watched |= POLLOUT;
 
     struct pollfd fds[] = {
         {.fd = pump->bell, .events = POLLIN},
@@ -270,7 +264,7 @@ static void sleep_until_needed(struct pump *pump)
     struct error error;
     if (link->state == LINK_CONNECTING && fds[1].revents) {
         if (link_finish_dial(link, &error))
-            hang_up(pump, &error);
+            pump_hang_up(pump, &error);
         else
             logic_connected(pump->logic, clock_now_ms());
     } else if (!pump->has_reader && (fds[1].revents || is_left_to_callers)) {
@@ -278,9 +272,7 @@ static void sleep_until_needed(struct pump *pump)
     }
 }
 
-static void destroy(struct pump *pump);
-
-static void *run(void *argument)
+void *pump_run(void *argument)
 {
     struct pump *pump = argument;
     bool is_orphan = false;
@@ -291,7 +283,7 @@ static void *run(void *argument)
         if (order == LOGIC_DIAL)
             is_orphan = !dial(pump);
         else if (order == LOGIC_HANG_UP)
-            hang_up(pump, &why);
+            pump_hang_up(pump, &why);
         else
             sleep_until_needed(pump);
     }
@@ -300,114 +292,6 @@ static void *run(void *argument)
         OPENSSL_thread_stop();
     pthread_mutex_unlock(&pump->lock);
     if (is_orphan)
-        destroy(pump);
+        pump_destroy(pump);
     return NULL;
-}
-
-/* Starting, stopping and forking. A fork() waits for every pump's lock, so that the child gets
- * whole structures and none of OpenSSL's locks held by a thread that it does not have. */
-
-static pthread_mutex_t registry_lock = PTHREAD_MUTEX_INITIALIZER;
-static LIST_HEAD(, pump) registry = LIST_HEAD_INITIALIZER(registry);
-static int fork_handlers_result;
-
-static void before_fork(void)
-{
-    pthread_mutex_lock(&registry_lock);
-    for (struct pump *pump = LIST_FIRST(&registry); pump; pump = LIST_NEXT(pump, registered))
-        pthread_mutex_lock(&pump->lock);
-}
-
-static void after_fork(void)
-{
-    for (struct pump *pump = LIST_FIRST(&registry); pump; pump = LIST_NEXT(pump, registered))
-        pthread_mutex_unlock(&pump->lock);
-    pthread_mutex_unlock(&registry_lock);
-}
-
-static void after_fork_in_child(void)
-{
-    for (struct pump *pump = LIST_FIRST(&registry); pump; pump = LIST_NEXT(pump, registered)) {
-        link_disown(&pump->link);
-        if (pump->bell != -1)
-            close(pump->bell);
-        pump->bell = -1;
-        if (!pump->is_stopping)
-            *pump->is_forked = true;
-    }
-    after_fork();
-}
-
-static void install_fork_handlers(void)
-{
-    fork_handlers_result = pthread_atfork(before_fork, after_fork, after_fork_in_child);
-}
-
-static void destroy(struct pump *pump)
-{
-    pthread_mutex_lock(&registry_lock);
-    LIST_REMOVE(pump, registered);
-    link_free(&pump->link);
-    if (pump->bell != -1)
-        close(pump->bell);
-    pthread_mutex_unlock(&registry_lock);
-    pthread_mutex_destroy(&pump->lock);
-    free(pump);
-}
-
-/* Returns 0 or an errno. The thread blocks every signal: they are the program's, not ours. */
-static int start_thread(struct pump *pump)
-{
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    int number = pthread_create(&pump->thread, NULL, run, pump);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    return number;
-}
-
-enum status pump_start(struct logic *logic, bool *is_forked, struct pump **pump,
-                       struct error *error)
-{
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, install_fork_handlers);
-    struct pump *made = fork_handlers_result ? NULL : calloc(1, sizeof *made);
-    if (!made)
-        return error_no_memory(error);
-    made->logic = logic;
-    made->is_forked = is_forked;
-    pthread_mutex_init(&made->lock, NULL);
-    TAILQ_INIT(&made->sleepers);
-
-    pthread_mutex_lock(&registry_lock);
-    LIST_INSERT_HEAD(&registry, made, registered);
-    made->bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    int number = made->bell == -1 ? errno : start_thread(made);
-    pthread_mutex_unlock(&registry_lock);
-    if (number) {
-        destroy(made);
-        return error_from_errno(error, number, "cannot start the session's thread");
-    }
-    *pump = made;
-    return STATUS_OK;
-}
-
-void pump_stop(struct pump *pump)
-{
-    if (*pump->is_forked) {
-        destroy(pump);
-        return;
-    }
-    pump_lock(pump);
-    pthread_t thread = pump->thread;
-    bool is_resolving = pump->is_resolving;
-    pump->is_stopping = true;
-    ring(pump);
-    pthread_mutex_unlock(&pump->lock);
-    if (is_resolving) { /* It frees the pump when its lookup returns. */
-        pthread_detach(thread);
-        return;
-    }
-    pthread_join(thread, NULL);
-    destroy(pump);
 }

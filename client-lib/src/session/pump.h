@@ -1,5 +1,5 @@
 /* Drives a session's logic in the real world. The lock, the thread and the socket are all behind
- * these five functions, so a simulator links its own in place of pump.c. */
+ * these five functions, so a simulator links its own in their place. */
 #ifndef SESSION_PUMP_H
 #define SESSION_PUMP_H
 
@@ -7,10 +7,11 @@
 
 struct pump;
 
-/* `logic` must outlive the pump, and from now on may be touched only under its lock. In the child
- * of a fork(), *is_forked becomes true, and the pump does no more I/O. */
-enum status pump_start(struct logic *logic, bool *is_forked, struct pump **pump,
-                       struct error *error);
+/* `logic` and `connect_path`, where its connect file came from, must outlive the pump. From now on
+ * the logic may be touched only under the lock. In the child of a fork(), *is_forked becomes true,
+ * and the pump does no more I/O. */
+enum status pump_start(struct logic *logic, const char *connect_path, bool *is_forked,
+                       struct pump **pump, struct error *error);
 
 /* Hangs up, and frees the pump. */
 void pump_stop(struct pump *pump);

@@ -186,7 +186,7 @@ enum status session_await_valid(copyhold_session *session, const struct call *ca
                                 const struct patience *patience, struct error *error)
 {
     if (session_usable(session, error))
-        return error->status;
+        return STATUS_INVALID;
     pump_lock(session->pump);
     int64_t now_ms = clock_now_ms();
     enum status status = STATUS_OK;
@@ -241,7 +241,7 @@ static enum status exchange(copyhold_session *session, const Wire__Request *requ
 {
     if (session_check_ended(session, NULL, error) ||
         logic_ask(&session->logic, request, backoff->started_ms, backoff->deadline_ms, call, error))
-        return error->status;
+        return status_of_failure(error->status);
     int64_t now_ms = clock_now_ms();
     struct wait wait =
         start_wait(session, backoff->patience, now_ms, MAX(backoff->deadline_ms, now_ms));
@@ -262,7 +262,7 @@ enum status session_claim(copyhold_session *session, Wire__Request *request,
                           struct call **call, struct error *error)
 {
     if (session_usable(session, error))
-        return error->status;
+        return STATUS_INVALID;
     struct backoff backoff = backoff_start(patience, patience->wait_ms);
     for (;;) {
         bool is_passing = false;
