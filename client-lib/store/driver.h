@@ -10,6 +10,7 @@ typedef enum status store_paths_operation(struct store *store, const char *const
                                           size_t count, struct error *error);
 
 struct store_driver {
+    bool keeps_names;
     void (*close)(struct store *store); /* Frees the driver's struct, and `store` within it. */
     enum status (*check_path)(struct store *store, const char *path, struct error *error);
     bool (*is_node_local)(struct store *store, const char *path); /* NULL: never. */

@@ -54,6 +54,11 @@ bool store_is_node_local(struct store *store, const char *path)
     return store->driver->is_node_local && store->driver->is_node_local(store, path);
 }
 
+bool store_keeps_names(const struct store *store)
+{
+    return store->driver->keeps_names;
+}
+
 enum status store_list(struct store *store, const char *folder, bool recursive,
                        store_visitor *visit, void *context, struct error *error)
 {

@@ -55,14 +55,14 @@ enum status store_check_path(struct store *store, const char *path, struct error
 /* Whether `path`, or its nearest existing parent, is on a disk that only this host sees. */
 bool store_is_node_local(struct store *store, const char *path);
 
+/* Whether a file should keep its last component in staging, at its final name and in the trash.
+ * `hadoop fs` moves many files into one folder in a call, but needs a JVM for each that changes its
+ * name, and has no way to spell a new path that holds a glob character. */
+bool store_keeps_names(const struct store *store);
+
 /* Looking */
 
-enum store_kind {
-    STORE_MISSING,
-    STORE_FILE,
-    STORE_FOLDER,
-    STORE_OTHER
-};
+enum store_kind { STORE_MISSING, STORE_FILE, STORE_FOLDER, STORE_OTHER };
 
 struct store_entry {
     const char *path;
@@ -163,11 +163,7 @@ struct store_move {
 
 /* Renames files, each in one atomic step that replaces the target where the store can. Never makes
  * a parent, and never deletes the target as a step of its own. A folder at either end is
- * STATUS_CONFLICT.
- *
- * Keep a file's last component the same in staging, in trash and at its final name. `hadoop fs` can
- * move many files into one folder in a call, but needs a JVM for each that changes its name, and
- * has no way to spell a new name that holds one of *?[{\. */
+ * STATUS_CONFLICT. */
 enum status store_rename(struct store *store, struct store_move *moves, size_t count,
                          struct error *error);
 

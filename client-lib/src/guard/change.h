@@ -35,6 +35,11 @@ struct change {
 enum status change_lease(struct guard *guard, struct change *change, const struct list *keys);
 
 enum status change_prepare(struct guard *guard, struct change *change);
+
+/* Gives some of the items fresh staging folders, as change_prepare() gave all. Before the commit.
+ */
+enum status change_make_staging(struct guard *guard, struct change *change,
+                                const struct list *items);
 enum status change_apply(struct guard *guard, struct change *change);
 
 /* Clears up as far as is safe, and releases. Returns `status`, with what is known of the outcome

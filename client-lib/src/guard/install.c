@@ -4,6 +4,7 @@
 
 #include "client-lib/src/guard/names.h"
 #include "client-lib/store/digest.h"
+#include "proto/path.h"
 
 /* A rename that cannot replace takes one round to find that out, and one to evict and try again. */
 enum { PROMPT_ROUNDS = 2 };
@@ -40,8 +41,11 @@ static enum status evict(struct installer *installer, const struct list *items)
     for (size_t i = 0; i < items->count; i++) {
         const struct item *item = items->at[i];
         moves[i].from = key_path(item->key);
-        moves[i].to = arena_printf(&guard->arena, "%s/" TRASH_FOLDER "/%zu", key_path(item->folder),
-                                   installer->evictions++);
+        const char *name = store_keeps_names(guard->store)
+                               ? path_name(item->key)
+                               : arena_printf(&guard->arena, "%zu", installer->evictions++);
+        moves[i].to =
+            arena_printf(&guard->arena, "%s/" TRASH_FOLDER "/%s", key_path(item->folder), name);
     }
     return rename_all(guard, moves, items->count);
 }

@@ -3,6 +3,9 @@
 
 #include "client-lib/src/api.h"
 #include "client-lib/src/guard/names.h"
+#include "proto/path.h"
+
+#include <string.h>
 
 enum { MAX_UPLOADS = 4 };
 
@@ -14,15 +17,24 @@ static struct list copy_of(struct guard *guard, const struct list *items)
     return copy;
 }
 
-/* A name is short, whatever the file's own, and never used twice: a transfer that we gave up on
- * may still be writing to the last one. Some copy commands go by the extension. */
+/* Where the store allows, a name is short, whatever the file's own. Some copy commands go by the
+ * extension. */
+static const char *staged_key(struct guard *guard, const struct item *item, size_t serial)
+{
+    const char *own = path_name(item->key);
+    if (!store_keeps_names(guard->store))
+        return arena_printf(&guard->arena, "%s/%zu%s", item->folder, serial, name_extension(own));
+    return arena_join(&guard->arena, item->folder,
+                      strcmp(own, TRASH_FOLDER) == 0 ? OWN_FOLDER "-" TRASH_FOLDER : own);
+}
+
+/* A key is never used twice: a transfer that we gave up on may still be writing to the last one. */
 static enum status name_afresh(struct guard *guard, const struct list *items, size_t *serial)
 {
     enum status status = STATUS_OK;
     for (size_t i = 0; i < items->count && !status; i++) {
         struct item *item = items->at[i];
-        item->staged = arena_printf(&guard->arena, "%s/%zu%s", item->folder, (*serial)++,
-                                    name_extension(item->key));
+        item->staged = staged_key(guard, item, (*serial)++);
         item->file = (struct store_file){.path = key_path(item->staged),
                                          .local = item->file.local,
                                          .seal.has_sha256 = guard->options.sha256};
@@ -108,14 +120,18 @@ static enum status discard(struct guard *guard, const struct list *failed, int a
     return guard_on_keys(guard, store_delete, &staged);
 }
 
-static enum status upload(struct guard *guard, const struct list *items)
+static enum status upload(struct guard *guard, struct change *change)
 {
+    const struct list *items = &change->items;
     struct list pending = copy_of(guard, items);
     size_t serial = 0;
     enum status status = guard_check(guard);
     for (int attempt = 1; pending.count > 0 && !status; attempt++) {
         struct list failed = {0};
-        status = name_afresh(guard, &pending, &serial);
+        if (attempt > 1 && store_keeps_names(guard->store))
+            status = change_make_staging(guard, change, &pending);
+        if (!status)
+            status = name_afresh(guard, &pending, &serial);
         if (!status)
             status = items_run(guard, store_upload, &pending);
         if (!status) {
@@ -145,12 +161,12 @@ static enum status copy_one(struct guard *guard, const struct change *change,
     return api_callback_result(result, what, &guard->error);
 }
 
-enum status stage_files(struct guard *guard, const struct change *change,
-                        const copyhold_copier *copier, bool *has_copied)
+enum status stage_files(struct guard *guard, struct change *change, const copyhold_copier *copier,
+                        bool *has_copied)
 {
     const struct list *items = &change->items;
     if (!copier)
-        return upload(guard, items);
+        return upload(guard, change);
 
     size_t serial = 0;
     enum status status = name_afresh(guard, items, &serial);

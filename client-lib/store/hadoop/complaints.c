@@ -28,7 +28,7 @@ static const struct {
     {"is non empty", STATUS_OK},
     {"Input/output error", STATUS_OK},   /* A rename that the NameNode turned down. */
     {"Fail to get checksum", STATUS_OK}, /* The file is open. */
-    {"Checksum error", STATUS_OK},
+    {"Checksum ", STATUS_OK},            /* This and the next two: a block that cannot be read. */
     {"Could not obtain block", STATUS_OK},
     {"Fail to get block", STATUS_OK},
     {"safe mode", STATUS_UNREACHABLE},

@@ -65,9 +65,10 @@ enum status hadoop_make_folders(struct store *store, const char *const *folders,
 
 struct staging {
     const char *const *folders;
-    struct path_list parents; /* One for each folder. */
-    /* For each, its parent's ACL as `-setfacl` takes it, "user::rwx,group::r-x,other::---", after
-     * a "t" if the parent is sticky and a "-" if not. NULL until it is known. */
+    struct path_list parents; /* Without repeats that were next to each other. */
+    size_t *parent_of;        /* For each folder, an index into `parents`. */
+    /* For each parent, its ACL as `-setfacl` takes it, "user::rwx,group::r-x,other::---", after
+     * a "t" if it is sticky and a "-" if not. NULL until it is known. */
     char **rights;
 };
 
@@ -77,7 +78,7 @@ static char *read_rights(const char *line)
     struct buffer rights = {0};
     buffer_append(&rights, "-", 1);
     for (; *line && *line != '\n'; line += *line == '\n') {
-        if (strncmp(line, "# flags: --t", 12) == 0 && !rights.failed)
+        if (strncmp(line, "# flags: ", 9) == 0 && !rights.failed)
             rights.bytes[0] = 't';
         /* The default entries are inherited without our help. */
         if (*line != '#' && strncmp(line, "default:", 8) != 0)
@@ -124,7 +125,7 @@ static enum status learn_rights(struct store *store, void *items, const struct o
 static void describe_by_rights(void *items, struct order *order)
 {
     const struct staging *staging = items;
-    const char *rights = staging->rights[order->item];
+    const char *rights = staging->rights[staging->parent_of[order->item]];
     order->path = staging->folders[order->item];
     order->group = (struct span){rights, strlen(rights)};
 }
@@ -159,7 +160,7 @@ static enum status stage_some(struct store *store, void *items, const struct ord
     return status;
 }
 
-/* The first folder whose parent's rights are not known, or NULL. */
+/* The first parent whose rights are not known, or NULL. */
 static const char *first_unknown(const struct staging *staging)
 {
     for (size_t i = 0; i < staging->parents.count; i++)
@@ -187,24 +188,36 @@ static enum status make_parents(struct store *store, struct staging *staging, st
     return status;
 }
 
+static enum status find_parents(struct staging *staging, size_t count, struct error *error)
+{
+    enum status status = STATUS_OK;
+    struct span last = {0};
+    for (size_t i = 0; i < count && !status; i++) {
+        struct span parent = span_of_parent(staging->folders[i]);
+        if (span_compare(&parent, &last) != 0)
+            status = path_list_add(&staging->parents, parent.path, parent.length, error);
+        staging->parent_of[i] = staging->parents.count - 1;
+        last = parent;
+    }
+    return status;
+}
+
 enum status hadoop_make_staging(struct store *store, const char *const *folders, size_t count,
                                 struct error *error)
 {
-    struct staging staging = {folders, .rights = calloc(count, sizeof(char *))};
-    if (!staging.rights)
-        return error_no_memory(error);
-    enum status status = STATUS_OK;
-    for (size_t i = 0; i < count && !status; i++)
-        status =
-            path_list_add(&staging.parents, folders[i], span_of_parent(folders[i]).length, error);
+    struct staging staging = {folders, .parent_of = calloc(count, sizeof(size_t)),
+                              .rights = calloc(count, sizeof(char *))};
+    enum status status = staging.parent_of && staging.rights ? find_parents(&staging, count, error)
+                                                             : error_no_memory(error);
     if (!status)
         status = make_parents(store, &staging, error);
     struct hadoop_batch batch = {&staging, count, describe_by_rights, stage_some};
     if (!status)
         status = hadoop_run_batch(store, &batch, error);
-    for (size_t i = 0; i < count; i++)
+    for (size_t i = 0; i < staging.parents.count; i++)
         free(staging.rights[i]);
     free(staging.rights);
+    free(staging.parent_of);
     path_list_free(&staging.parents);
     return status;
 }

@@ -23,6 +23,7 @@ static const char *utf8_locale(void)
 }
 
 static const struct store_driver hadoop_driver = {
+    .keeps_names = true,
     .close = hadoop_close,
     .check_path = hdfs_check_path,
     .stat = hadoop_stat,
