@@ -68,7 +68,7 @@ class Sshd:
             process.wait()
         self._folder.cleanup()
 
-    def client_env(self, file: Path, heading: str = "", **changes: object) -> dict[str, str]:
+    def client_env(self, file: Path, **changes: object) -> dict[str, str]:
         """Writes an ssh_config(5), and returns the environment that makes Copyhold use it."""
         settings = {
             "IdentityFile": self.home / "user",
@@ -78,7 +78,7 @@ class Sshd:
             "GlobalKnownHostsFile": os.devnull,
             **changes,
         }
-        file.write_text(heading + "".join(f"{name} {value}\n" for name, value in settings.items()))
+        file.write_text("".join(f"{name} {value}\n" for name, value in settings.items()))
         return {"COPYHOLD_SSH_CONFIG": str(file)}
 
     def cut_connections(self) -> None:
