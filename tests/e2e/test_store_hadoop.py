@@ -107,6 +107,18 @@ def test_another_user_is_denied_and_not_told_that_files_are_missing(store):
             tool.stat(store.path("private/f"))
         with pytest.raises(StoreError, match="denied: cannot add or remove"):
             tool.check_writable(store.path())
+        store.mkdir("open", 0o777)
+        tool.make_staging(store.path("open/new/.copyhold-1-a"))
+    assert store.names("open/new/.copyhold-1-a") == ["trash"]
+
+
+def test_it_works_in_a_process_that_ignores_its_children(store):
+    store.write("s/f", b"123")
+    with store.tool(prefix=["env", "--ignore-signal=CHLD"]) as tool:
+        tool.rename([store.path("s/f"), store.path("f")])
+        assert tool.download({"path": store.path("f")})[0]["size"] == 3
+        with pytest.raises(StoreError, match=r"invalid: .*is a file"):
+            tool.make_folders(store.path("f/below"))
 
 
 def test_safe_mode_and_a_dead_namenode_are_unreachable_and_not_absent(store, hdfs):

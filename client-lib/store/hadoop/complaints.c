@@ -77,6 +77,11 @@ static enum status status_of(const char *complaint, const char *end)
     return STATUS_IO;
 }
 
+bool complaints_any(const char *complaints, const char *command)
+{
+    return next_complaint(complaints, command) != NULL;
+}
+
 enum status complaints_judge(const char *complaints, const char *command, int exit_status,
                              const char *role, struct error *error)
 {

@@ -47,7 +47,7 @@ struct shell {
     void *context;
 
     struct buffer output; /* Out. */
-    int exit_status;      /* Out. May be CHILD_EXIT_UNKNOWN. */
+    int exit_status;      /* Out. CHILD_EXIT_UNKNOWN only if it made no complaint. */
 };
 
 /* Begins `hadoop fs [-D <property>] -<command>`. shell_free() ends it. */
@@ -76,6 +76,8 @@ enum status shell_garbled(const struct shell *shell, struct error *error);
 bool shell_read_path(const char **at, const char *path, const char *ending);
 
 /* complaints.c */
+
+bool complaints_any(const char *complaints, const char *command);
 
 /* Judges what `hadoop fs -<command>` wrote to its standard error before it failed. */
 enum status complaints_judge(const char *complaints, const char *command, int exit_status,

@@ -86,9 +86,12 @@ static enum status run_once(struct shell *shell, struct error *error)
     }
     if (!status)
         status = child_await(&child, patience, &exit_status, error);
+    const char *complaints = buffer_text(&child.complaints);
+    if (exit_status == CHILD_EXIT_UNKNOWN && complaints_any(complaints, shell->command))
+        exit_status = 1;
     if (!status && exit_status != 0)
-        status = complaints_judge(buffer_text(&child.complaints), shell->command, exit_status,
-                                  shell->hadoop->role, error);
+        status =
+            complaints_judge(complaints, shell->command, exit_status, shell->hadoop->role, error);
     shell->exit_status = exit_status;
     buffer_free(&shell->output);
     shell->output = child.output;
