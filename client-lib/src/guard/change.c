@@ -4,8 +4,8 @@
 #include "client-lib/src/guard/install.h"
 #include "client-lib/src/guard/names.h"
 #include "client-lib/src/guard/site.h"
+#include "client-lib/src/guard/staging.h"
 #include "client-lib/src/guard/sweep.h"
-#include "proto/path.h"
 
 #include <string.h>
 
@@ -77,59 +77,6 @@ static enum status fence(struct guard *guard, const struct change *change)
     return status ? status : guard_on_keys(guard, store_delete, &leavings.staged);
 }
 
-/* A repair stages beside each commit that it takes over, since those may be on different disks. */
-static const char *home_of(struct guard *guard, const struct change *change,
-                           const struct item *item)
-{
-    if (!change->is_repair)
-        return change->home;
-    const Wire__File *record = item->record;
-    return arena_parent(&guard->arena, record->unfinished[record->n_unfinished - 1]->folder);
-}
-
-/* Where files keep their names, only those from one directory can share a staging folder. */
-static bool can_share(struct guard *guard, const struct item *a, const struct item *b)
-{
-    size_t length = path_parent_length(a->key, strlen(a->key));
-    return !store_keeps_names(guard->store) ||
-           (length == path_parent_length(b->key, strlen(b->key)) &&
-            strncmp(a->key, b->key, length) == 0);
-}
-
-enum status change_make_staging(struct guard *guard, struct change *change,
-                                const struct list *items)
-{
-    uint64_t token = copyhold_lease_token(change->hold.lease);
-    const char *name = name_staging(&guard->arena, token);
-    struct list folders = {0};
-    const struct item *last = NULL;
-    const char *home = NULL, *folder = NULL;
-    for (size_t i = 0; i < items->count; i++) {
-        struct item *item = items->at[i];
-        if (item->state == COPYHOLD_FILE_UNVERIFIED)
-            continue;
-        const char *wanted = home_of(guard, change, item);
-        bool apart = last && !can_share(guard, last, item);
-        if (apart)
-            name = name_staging(&guard->arena, token);
-        if (!home || apart || strcmp(home, wanted) != 0) {
-            home = wanted;
-            folder = arena_join(&guard->arena, home, name);
-            list_add(&guard->arena, &folders, folder);
-        }
-        item->folder = folder;
-        last = item;
-    }
-    list_sort_paths(&folders);
-    struct list all = change->staging;
-    for (size_t i = 0; i < folders.count; i++)
-        list_add(&guard->arena, &all, folders.at[i]);
-    if (guard->arena.failed)
-        return guard_no_memory(guard);
-    change->staging = all;
-    return guard_on_keys(guard, store_make_staging, &folders);
-}
-
 enum status change_prepare(struct guard *guard, struct change *change)
 {
     enum status status = change->is_repair ? STATUS_OK : change_check(guard, change);
@@ -137,7 +84,7 @@ enum status change_prepare(struct guard *guard, struct change *change)
         status = site_inspect(guard, change);
     if (!status)
         status = check_may_fence(guard, change);
-    return status ? status : change_make_staging(guard, change, &change->items);
+    return status ? status : staging_make(guard, change, &change->items);
 }
 
 /* Once the trash is gone, none of our renames that is still on its way can take a file away. */

@@ -23,11 +23,13 @@ struct change {
     uint64_t writer;         /* As in a Commit. */
     uint64_t dropping;
     bool is_repair;
+    const copyhold_copier *copier; /* Who copies the new bytes, or NULL if we do. */
 
     struct hold hold;
     struct records unfinished; /* Earlier commits beneath the lease. */
     struct list staging;       /* Our staging folders, once we have tried to make them. */
     struct list missing;       /* The folders that it needs and that were not there, sorted. */
+    bool has_copied;           /* The copier has been called. */
     enum change_phase phase;
 };
 
@@ -35,11 +37,6 @@ struct change {
 enum status change_lease(struct guard *guard, struct change *change, const struct list *keys);
 
 enum status change_prepare(struct guard *guard, struct change *change);
-
-/* Gives some of the items fresh staging folders, as change_prepare() gave all. Before the commit.
- */
-enum status change_make_staging(struct guard *guard, struct change *change,
-                                const struct list *items);
 enum status change_apply(struct guard *guard, struct change *change);
 
 /* Clears up as far as is safe, and releases. Returns `status`, with what is known of the outcome

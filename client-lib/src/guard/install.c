@@ -4,15 +4,9 @@
 
 #include "client-lib/src/guard/names.h"
 #include "client-lib/store/digest.h"
-#include "proto/path.h"
 
 /* A rename that cannot replace takes one round to find that out, and one to evict and try again. */
 enum { PROMPT_ROUNDS = 2 };
-
-struct installer {
-    struct guard *guard;
-    size_t evictions; /* So far. Each gets a name of its own in the trash. */
-};
 
 /* What a round found should be done about the items that are not yet installed. */
 struct remedies {
@@ -32,27 +26,22 @@ static enum status rename_all(struct guard *guard, struct store_move *moves, siz
     return status || !count ? status : store_rename(guard->store, moves, count, &guard->error);
 }
 
-static enum status evict(struct installer *installer, const struct list *items)
+static enum status evict(struct guard *guard, const struct list *items)
 {
-    struct guard *guard = installer->guard;
     struct store_move *moves = arena_array(&guard->arena, items->count, sizeof *moves);
     if (!moves)
         return guard_no_memory(guard);
     for (size_t i = 0; i < items->count; i++) {
         const struct item *item = items->at[i];
         moves[i].from = key_path(item->key);
-        const char *name = store_keeps_names(guard->store)
-                               ? path_name(item->key)
-                               : arena_printf(&guard->arena, "%zu", installer->evictions++);
-        moves[i].to =
-            arena_printf(&guard->arena, "%s/" TRASH_FOLDER "/%s", key_path(item->folder), name);
+        moves[i].to = arena_printf(&guard->arena, "%s/" TRASH_FOLDER "/%s", key_path(item->folder),
+                                   item->leaf);
     }
     return rename_all(guard, moves, items->count);
 }
 
-static enum status removal_round(struct installer *installer, struct list *pending)
+static enum status removal_round(struct guard *guard, struct list *pending)
 {
-    struct guard *guard = installer->guard;
     enum status status = items_look(guard, pending);
     for (size_t i = 0; i < pending->count && !status; i++) {
         struct item *item = pending->at[i];
@@ -62,7 +51,7 @@ static enum status removal_round(struct installer *installer, struct list *pendi
     if (status)
         return status;
     items_drop_whole(pending);
-    return evict(installer, pending);
+    return evict(guard, pending);
 }
 
 /* The final names were looked at first. If the staged file is still there now, what we saw under
@@ -103,9 +92,8 @@ static void judge_move(struct item *item, enum store_move_outcome outcome)
         verdict_set(&item->file, STORE_NO_FILE, "not yet under its final name");
 }
 
-static enum status write_round(struct installer *installer, struct list *pending)
+static enum status write_round(struct guard *guard, struct list *pending)
 {
-    struct guard *guard = installer->guard;
     struct store_move *moves = arena_array(&guard->arena, pending->count, sizeof *moves);
     if (!moves)
         return guard_no_memory(guard);
@@ -125,7 +113,7 @@ static enum status write_round(struct installer *installer, struct list *pending
     struct remedies remedies = {0};
     status = find_remedies(guard, pending, &remedies);
     if (!status)
-        status = evict(installer, &remedies.evict);
+        status = evict(guard, &remedies.evict);
     if (!status)
         status = guard_on_keys(guard, store_make_folders, &remedies.parents);
     if (!status)
@@ -135,11 +123,10 @@ static enum status write_round(struct installer *installer, struct list *pending
     return status;
 }
 
-typedef enum status install_round(struct installer *installer, struct list *pending);
+typedef enum status install_round(struct guard *guard, struct list *pending);
 
-static enum status repeat(struct installer *installer, install_round *round, struct list *pending)
+static enum status repeat(struct guard *guard, install_round *round, struct list *pending)
 {
-    struct guard *guard = installer->guard;
     struct backoff backoff;
     enum status status = STATUS_OK;
     for (int count = 0; pending->count > 0 && !status; count++) {
@@ -153,7 +140,7 @@ static enum status repeat(struct installer *installer, install_round *round, str
                 items_await(guard, &backoff, pending,
                             "if its staging folder was deleted by hand, put or remove it anew");
         if (!status)
-            status = round(installer, pending);
+            status = round(guard, pending);
         arena_rewind(&guard->arena, &mark);
     }
     return status;
@@ -167,9 +154,8 @@ enum status install_items(struct guard *guard, const struct list *items)
         if (item->folder)
             list_add(&guard->arena, item->staged ? &writes : &removals, item);
     }
-    struct installer installer = {guard};
     enum status status = guard_check(guard);
     if (!status)
-        status = repeat(&installer, removal_round, &removals);
-    return status ? status : repeat(&installer, write_round, &writes);
+        status = repeat(guard, removal_round, &removals);
+    return status ? status : repeat(guard, write_round, &writes);
 }

@@ -13,6 +13,7 @@ struct item {
     uint64_t found_bytes;      /* And how long that was. */
     struct seal seal;          /* What it must hold. */
     const char *folder;        /* In a change: our staging folder, or NULL if it is in place. */
+    const char *leaf;          /* Its name there, and in that folder's trash. */
     const char *staged;        /* The key of the file that is to be installed, or NULL. */
     struct store_file file;    /* Its last transfer or proof. */
 };

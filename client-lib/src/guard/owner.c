@@ -37,7 +37,14 @@ static enum status read_owners(struct guard *guard, const struct list *folders, 
     for (size_t i = 0; i < files->count && !status; i++)
         if (((struct item *)files->at[i])->kind == STORE_FILE)
             list_add(&guard->arena, &found, files->at[i]);
-    return status ? status : items_run(guard, store_download, &found);
+
+    /* These bytes are no part of what the caller is moving. */
+    const char *reported = guard->progress.path;
+    guard->progress.path = NULL;
+    if (!status)
+        status = items_run(guard, store_download, &found);
+    guard->progress.path = reported;
+    return status;
 }
 
 static enum owner judge(const struct item *item)

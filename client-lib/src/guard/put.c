@@ -58,18 +58,16 @@ static enum status lease_clear(struct guard *guard, struct change *change, const
     return repair_gave_up(change->root, &guard->error);
 }
 
-static enum status write_leased(struct guard *guard, struct change *change,
-                                const copyhold_copier *copier)
+static enum status write_leased(struct guard *guard, struct change *change)
 {
-    bool has_copied = false;
     enum status status = change_prepare(guard, change);
     if (!status)
-        status = stage_files(guard, change, copier, &has_copied);
+        status = stage_files(guard, change);
     if (!status)
         status = change_apply(guard, change);
     /* Before the staging folder is deleted, or a copy that still runs might make it again. */
-    if (has_copied && copier && copier->stop)
-        copier->stop(copier->context);
+    if (change->copier && change->has_copied && change->copier->stop)
+        change->copier->stop(change->copier->context);
     return status;
 }
 
@@ -80,11 +78,13 @@ enum status put_change(struct guard *guard, struct change *change, const struct 
         api_read_options(&copier, guard->options.copier, "copyhold_copier", &guard->error);
     if (!status && guard->options.copier && !copier.copy)
         status = guard_fail(guard, STATUS_INVALID, "the copier's `copy` is NULL");
+    change->copier = copier.copy ? &copier : NULL;
     change->writer = guard->draft.writer;
     if (!status)
         status = lease_clear(guard, change, keys);
     if (!status)
-        status = write_leased(guard, change, copier.copy ? &copier : NULL);
+        status = write_leased(guard, change);
+    change->copier = NULL;
     status = change_end(guard, change, status);
     return status ? status : items_tell(guard, &change->items);
 }
@@ -102,7 +102,7 @@ enum status put_own_bytes(struct guard *guard, struct change *change, const char
 {
     struct item *item = change->items.at[0];
     enum status status = spool_write(guard, text, strlen(text), &item->file.local);
-    return status ? status : write_leased(guard, change, NULL);
+    return status ? status : write_leased(guard, change);
 }
 
 enum status put_own(struct guard *guard, const char *key, const char *text)

@@ -2,10 +2,7 @@
 #include "client-lib/src/guard/stage.h"
 
 #include "client-lib/src/api.h"
-#include "client-lib/src/guard/names.h"
-#include "proto/path.h"
-
-#include <string.h>
+#include "client-lib/src/guard/staging.h"
 
 enum { MAX_UPLOADS = 4 };
 
@@ -17,24 +14,12 @@ static struct list copy_of(struct guard *guard, const struct list *items)
     return copy;
 }
 
-/* Where the store allows, a name is short, whatever the file's own. Some copy commands go by the
- * extension. */
-static const char *staged_key(struct guard *guard, const struct item *item, size_t serial)
-{
-    const char *own = path_name(item->key);
-    if (!store_keeps_names(guard->store))
-        return arena_printf(&guard->arena, "%s/%zu%s", item->folder, serial, name_extension(own));
-    return arena_join(&guard->arena, item->folder,
-                      strcmp(own, TRASH_FOLDER) == 0 ? OWN_FOLDER "-" TRASH_FOLDER : own);
-}
-
-/* A key is never used twice: a transfer that we gave up on may still be writing to the last one. */
-static enum status name_afresh(struct guard *guard, const struct list *items, size_t *serial)
+static enum status name_staged(struct guard *guard, const struct list *items)
 {
     enum status status = STATUS_OK;
     for (size_t i = 0; i < items->count && !status; i++) {
         struct item *item = items->at[i];
-        item->staged = staged_key(guard, item, (*serial)++);
+        item->staged = arena_join(&guard->arena, item->folder, item->leaf);
         item->file = (struct store_file){.path = key_path(item->staged),
                                          .local = item->file.local,
                                          .seal.has_sha256 = guard->options.sha256};
@@ -124,14 +109,10 @@ static enum status upload(struct guard *guard, struct change *change)
 {
     const struct list *items = &change->items;
     struct list pending = copy_of(guard, items);
-    size_t serial = 0;
     enum status status = guard_check(guard);
     for (int attempt = 1; pending.count > 0 && !status; attempt++) {
         struct list failed = {0};
-        if (attempt > 1 && store_keeps_names(guard->store))
-            status = change_make_staging(guard, change, &pending);
-        if (!status)
-            status = name_afresh(guard, &pending, &serial);
+        status = name_staged(guard, &pending);
         if (!status)
             status = items_run(guard, store_upload, &pending);
         if (!status) {
@@ -140,14 +121,16 @@ static enum status upload(struct guard *guard, struct change *change)
         }
         if (!status && failed.count > 0)
             status = discard(guard, &failed, attempt);
+        /* A transfer that we gave up on may still be writing to its name. */
+        if (!status)
+            status = staging_make(guard, change, &failed);
         pending = failed;
     }
     keep_seals(items);
     return status;
 }
 
-static enum status copy_one(struct guard *guard, const struct change *change,
-                            const copyhold_copier *copier, const struct item *item)
+static enum status copy_one(struct guard *guard, struct change *change, const struct item *item)
 {
     const char *destination = guard_show(guard, item->staged);
     const char *what = arena_printf(&guard->arena, "the copy of %s", item->file.local);
@@ -156,27 +139,26 @@ static enum status copy_one(struct guard *guard, const struct change *change,
         status = patience_check(&guard->patience, &guard->error);
     if (status)
         return status;
+    const copyhold_copier *copier = change->copier;
+    change->has_copied = true;
     copyhold_status result =
         copier->copy(copier->context, change->hold.lease, item->file.local, destination);
     return api_callback_result(result, what, &guard->error);
 }
 
-enum status stage_files(struct guard *guard, struct change *change, const copyhold_copier *copier,
-                        bool *has_copied)
+enum status stage_files(struct guard *guard, struct change *change)
 {
     const struct list *items = &change->items;
-    if (!copier)
+    if (!change->copier)
         return upload(guard, change);
 
-    size_t serial = 0;
-    enum status status = name_afresh(guard, items, &serial);
+    enum status status = name_staged(guard, items);
     if (!status)
         status = stage_seal_sources(guard, items);
     for (size_t i = 0; i < items->count && !status; i++) {
         const struct item *item = items->at[i];
         struct arena mark = guard->arena;
-        *has_copied = true;
-        status = copy_one(guard, change, copier, item);
+        status = copy_one(guard, change, item);
         arena_rewind(&guard->arena, &mark);
         if (!status)
             guard_moved(guard, (int64_t)item->seal.size_bytes);

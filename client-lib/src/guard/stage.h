@@ -4,10 +4,8 @@
 
 #include "client-lib/src/guard/change.h"
 
-/* Gives each item of a prepared change its `staged` file and its seal. With a `copier`, sets
- * *has_copied once that has been called. */
-enum status stage_files(struct guard *guard, struct change *change, const copyhold_copier *copier,
-                        bool *has_copied);
+/* Gives each item of a prepared change its `staged` file and its seal. */
+enum status stage_files(struct guard *guard, struct change *change);
 
 /* Fills in each item's seal from its `file.local`, for bytes that someone else will write. */
 enum status stage_seal_sources(struct guard *guard, const struct list *items);

@@ -68,7 +68,8 @@ static enum status write_pointer(struct guard *guard, const Wire__Series *series
     if (status || body.number < 0)
         return status;
     /* That may be the number of a later switch, whose manifest is still to be written. */
-    status = announce_manifest(guard, series, body.number, false);
+    if (body.number != series->current)
+        status = announce_manifest(guard, series, body.number, false);
     if (!status)
         status =
             put_own_bytes(guard, change, arena_printf(&guard->arena, "%" PRId64 "\n", body.number));
@@ -78,9 +79,12 @@ static enum status write_pointer(struct guard *guard, const Wire__Series *series
 
 enum status announce_pointer(struct guard *guard, const Wire__Series *series)
 {
+    enum status status = announce_manifest(guard, series, series->current, false);
+    if (status)
+        return status;
     struct change change;
     const char *key = arena_join(&guard->arena, series->path, series->pointer);
-    enum status status = put_own_lease(guard, &change, key);
+    status = put_own_lease(guard, &change, key);
     if (!status)
         status = write_pointer(guard, series, &change);
     return change_end(guard, &change, status);

@@ -93,14 +93,14 @@ copyhold_status copyhold_current(copyhold_session *session, const char *series, 
     return guard_close(&guard, status);
 }
 
-/* A pin conflicts with no lease, so it can be held during the repair. */
-static enum status repair_pinned(struct guard *guard, const Wire__Grant *grant)
+enum status series_repair_folder(struct guard *guard, int64_t number)
 {
-    if (!grant->unfinished)
-        return STATUS_OK;
+    struct arena *arena = &guard->arena;
+    struct list keys = records_one_key(
+        guard, arena_join(arena, guard->key, arena_printf(arena, "v%" PRId64, number)));
     struct records records;
-    struct records_query query = {.version_id = grant->version_id, .only_unfinished = true};
-    enum status status = records_list(guard, query, &records);
+    enum status status =
+        records_list(guard, (struct records_query){&keys, .only_unfinished = true}, &records);
     return status ? status : repair_items(guard, &records.items, NULL);
 }
 
@@ -117,8 +117,9 @@ copyhold_status copyhold_pin(copyhold_session *session, const char *series, int6
         status = series_check_number(&guard, version);
     if (!status)
         status = guard_pin(&guard, guard.key, version, &hold);
-    if (!status)
-        status = repair_pinned(&guard, lease_grant(hold.lease));
+    /* Not the whole series: a reader must not wait for the writers of the next version. */
+    if (!status && lease_grant(hold.lease)->unfinished)
+        status = series_repair_folder(&guard, lease_grant(hold.lease)->number);
     if (status)
         status = guard_release(&guard, &hold, status);
     *pin = hold.lease;

@@ -22,6 +22,9 @@ enum status series_files(struct guard *guard, uint64_t version_id, struct record
 /* Whether the store shows one of the first few files of a version. */
 enum status series_shows_files(struct guard *guard, uint64_t version_id, bool *shows);
 
+/* Repairs what is beneath "v<number>", such as the removal of a file that the version has lost. */
+enum status series_repair_folder(struct guard *guard, int64_t number);
+
 /* draft.c */
 
 /* Opens `guard->draft`, first dropping a version that is in its way. */
@@ -48,6 +51,7 @@ enum status announce_owner(struct guard *guard, bool claims);
 /* Writes the owner file of `series`, whatever it said. */
 enum status announce_take_over(struct guard *guard, const char *series);
 
+/* Writes the pointer file, after the manifest that it names if that is missing. */
 enum status announce_pointer(struct guard *guard, const Wire__Series *series);
 
 /* Writes the manifest of a published version, unless the store has it or the version has gone. */

@@ -111,6 +111,8 @@ static enum status try_switch(struct guard *guard, const copyhold_version_option
         return status;
     status = check_expected(guard, &records.items, options);
     if (!status)
+        status = series_repair_folder(guard, guard->draft.number);
+    if (!status)
         status = check_reachable(guard, &records.items);
     if (status)
         return status;

@@ -1,0 +1,82 @@
+/* Chooses staged names. They are short and plain, so that any copy command can write them, except
+ * where `hadoop fs` does the renaming: it needs a JVM for each file that changes its name, and
+ * cannot spell a new name that looks like a glob. */
+#include "client-lib/src/guard/staging.h"
+
+#include "client-lib/src/guard/names.h"
+#include "proto/path.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static bool keeps_name(const struct guard *guard, const struct change *change,
+                       const struct item *item)
+{
+    if (!store_keeps_names(guard->store) || strcmp(path_name(item->key), TRASH_FOLDER) == 0)
+        return false;
+    return !change->copier || strpbrk(item->key, "*?[{\\");
+}
+
+/* A repair stages beside each commit that it takes over, since those may be on different disks. */
+static const char *home_of(struct guard *guard, const struct change *change,
+                           const struct item *item)
+{
+    if (!change->is_repair)
+        return change->home;
+    const Wire__File *record = item->record;
+    return arena_parent(&guard->arena, record->unfinished[record->n_unfinished - 1]->folder);
+}
+
+static int compare_leaves(const void *left, const void *right)
+{
+    const struct item *a = *(void *const *)left, *b = *(void *const *)right;
+    int order = strcmp(a->folder, b->folder);
+    if (order == 0)
+        order = strcmp(a->leaf, b->leaf);
+    return order ? order : strcmp(a->key, b->key);
+}
+
+/* On entry each item's `folder` is its home. Items with one leaf there get a folder each. */
+static void deal_folders(struct guard *guard, uint64_t token, struct list *items, struct list *made)
+{
+    struct arena *arena = &guard->arena;
+    qsort(items->at, items->count, sizeof *items->at, compare_leaves);
+    const char *home = "", *leaf = "";
+    size_t first = 0, next = 0;
+    for (size_t i = 0; i < items->count; i++) {
+        struct item *item = items->at[i];
+        if (strcmp(item->folder, home) != 0)
+            next = first = made->count;
+        else if (strcmp(item->leaf, leaf) != 0)
+            next = first;
+        home = item->folder;
+        leaf = item->leaf;
+        if (next == made->count)
+            list_add(arena, made, arena_join(arena, home, name_staging(arena, token)));
+        if (arena->failed)
+            return;
+        item->folder = made->at[next++];
+    }
+}
+
+enum status staging_make(struct guard *guard, struct change *change, const struct list *items)
+{
+    struct arena *arena = &guard->arena;
+    struct list staged = {0}, made = {0};
+    for (size_t i = 0; i < items->count; i++) {
+        struct item *item = items->at[i];
+        if (item->state == COPYHOLD_FILE_UNVERIFIED)
+            continue;
+        item->folder = home_of(guard, change, item);
+        /* Some copy commands go by the extension. */
+        item->leaf = keeps_name(guard, change, item)
+                         ? path_name(item->key)
+                         : arena_printf(arena, "%zu%s", i, name_extension(item->key));
+        list_add(arena, &staged, item);
+    }
+    if (staged.count > 0)
+        deal_folders(guard, copyhold_lease_token(change->hold.lease), &staged, &made);
+    for (size_t i = 0; i < made.count && !arena->failed; i++)
+        list_add(arena, &change->staging, made.at[i]);
+    return guard_on_keys(guard, store_make_staging, &made);
+}
