@@ -23,7 +23,7 @@ COMPILE = $(CC) $(LANGUAGE) $(WARNINGS) -pthread -fPIC -fvisibility=hidden \
 LINK = $(CC) -pthread -Wl,--as-needed -Wl,-z,relro,-z,now $(LDFLAGS)
 SANITIZE := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
 
-SERVER_PACKAGES := libprotobuf-c openssl jansson inih libuv sqlite3
+SERVER_PACKAGES := libprotobuf-c openssl jansson inih libuv sqlite3 libisal
 CLIENT_PACKAGES := libprotobuf-c openssl jansson inih libcurl libisal expat
 PACKAGE_CFLAGS = $(patsubst -I%,-isystem %,\
                    $(shell pkg-config --silence-errors --cflags $(SERVER_PACKAGES) $(CLIENT_PACKAGES)))

@@ -1,0 +1,72 @@
+/* A request's life in its slot: answered once, perhaps after a wait, and repeated on demand. */
+#ifndef CORE_CALL_H
+#define CORE_CALL_H
+
+#include "server/core/state.h"
+
+/* What a call can wait for. `subject` is the waiter's own record. */
+struct wait_kind {
+    /* Says whom it waits for, in scratch memory. `waited` is NULL until the deadline has passed. */
+    const char *(*describe)(struct core *core, void *subject, const char *waited);
+    /* Takes it out of its queue and frees it. */
+    void (*withdraw)(struct core *core, void *subject, bool timed_out);
+};
+
+struct call {
+    struct session *session;
+    uint32_t slot;
+    uint64_t id;            /* Of the latest request in this slot. */
+    struct blob *answer;    /* NULL if a repeat is to be carried out afresh. */
+    struct answer_row *row; /* The ledger's copy of the answer, or NULL. */
+    bool again;             /* Set by a handler whose refusal may pass. */
+
+    const struct wait_kind *wait; /* NULL unless it waits. The rest are for that. */
+    void *subject;
+    int64_t since_ms;
+    int64_t deadline_ms;
+    struct timer timer; /* The next notice, or the deadline. */
+};
+
+enum keeping {
+    KEEP_NOT,       /* The request changed nothing, and its answer may be large. */
+    KEEP_IN_MEMORY, /* After a restart, carrying it out again does no harm. */
+    KEEP_DURABLY,
+};
+
+/* REPLY(GRANT, grant, &message), for call_answer(). */
+#define REPLY(KIND, field, value)                                              \
+    (&(Wire__Reply){.base = PROTOBUF_C_MESSAGE_INIT(&wire__reply__descriptor), \
+                    .body_case = WIRE__REPLY__BODY_##KIND,                     \
+                    .field = (value)})
+
+/* Empties a slot for a new request. NULL if the request is a repeat, which this deals with. */
+struct call *call_begin(struct core *core, struct session *session, const Wire__Request *request);
+
+/* Each of these ends the call's wait, if any, and leaves its subject to the caller. A NULL reply is
+ * a bare success. */
+void call_answer(struct core *core, struct call *call, const Wire__Reply *reply,
+                 enum keeping keeping);
+void call_answer_all(struct core *core, struct call *const *calls, size_t count,
+                     const Wire__Reply *reply); /* Durably, with one row. */
+void call_refuse(struct core *core, struct call *call, const struct error *error);
+
+/* Makes the call wait, for at most `wait_ms`. With 0 it times out before this returns. */
+void call_wait(struct core *core, struct call *call, const struct wait_kind *kind, void *subject,
+               uint64_t wait_ms);
+
+/* Ends a wait with no answer. */
+void call_withdraw(struct core *core, struct call *call);
+
+/* Gives a loaded session's slot its answer, unless it has one to a later request. */
+void call_restore(struct core *core, struct session *session, uint32_t slot, uint64_t id,
+                  const Wire__Reply *reply);
+
+void calls_free(struct core *core, struct session *session);
+
+/* Sends a reply that belongs to no slot. */
+void reply_send(struct core *core, struct peer *peer, uint64_t id, const Wire__Reply *reply,
+                enum delivery delivery);
+
+loader call_load_answer;
+
+#endif

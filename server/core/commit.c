@@ -1,0 +1,328 @@
+#include "server/core/commit.h"
+
+#include "proto/path.h"
+#include "proto/text.h"
+#include "server/core/draft.h"
+#include "server/core/file.h"
+#include "server/core/history.h"
+#include "server/core/lease.h"
+
+#include <string.h>
+
+/* One commit, however many pages it came in. */
+struct commit {
+    struct core *core;
+    const Wire__Commit *terms; /* The last page. */
+    struct lease *lease;
+    struct claim *hint;
+    struct version *draft; /* The one that its files join, or NULL. */
+    uint64_t newcomers;    /* How many of them are not in it yet. */
+};
+
+static enum status check_form(const Wire__Change *change, bool check_only, struct error *error)
+{
+    if (path_check(change->path, error) || (*change->folder && path_check(change->folder, error)) ||
+        (*change->staged && path_check(change->staged, error)) ||
+        (*change->real_path && path_check(change->real_path, error)))
+        return error->status;
+    if ((unsigned)change->state > WIRE__FILE_STATE__UNSEALED)
+        return error_set(error, STATUS_INVALID, "the change to %s is of an unknown kind",
+                         change->path);
+    if (!check_only && *change->staged && !path_covers(change->folder, change->staged))
+        return error_set(error, STATUS_INVALID, "%s is not in its staging folder", change->staged);
+    return STATUS_OK;
+}
+
+/* Whether the version that has this file lets the commit change it. */
+static enum status check_version(const struct commit *commit, const struct file *file,
+                                 struct error *error)
+{
+    const struct version *version = file->version;
+    if (!version || version == commit->draft || file_is_stale(commit->core, file))
+        return STATUS_OK;
+    if (version->state == WIRE__VERSION_STATE__PUBLISHED)
+        return error_set(error, STATUS_CONFLICT,
+                         "%s belongs to version %" PRId64 " of %s, which is published and cannot "
+                         "be changed; publish a new version, or drop this one with `copyhold gc`",
+                         file->path, version_number(version), version->series->path);
+    if (version->state == WIRE__VERSION_STATE__DRAFT)
+        return error_set(
+            error, STATUS_CONFLICT, "%s belongs to draft %" PRId64 " of %s, which %s is writing",
+            file->path, version_number(version), version->series->path,
+            party_text(commit->core, writer_find(commit->core, file->writer)->session->party));
+    return STATUS_OK;
+}
+
+static enum status check_write(struct commit *commit, const Wire__Change *change,
+                               const struct file *file, struct error *error)
+{
+    if (file && check_version(commit, file, error))
+        return error->status;
+    if (change->state == WIRE__FILE_STATE__DIRTY)
+        PATH_EACH (struct file, beneath, &commit->core->files, change->path, by_path)
+            if (check_version(commit, beneath, error))
+                return error->status;
+    if (commit->draft && !path_covers(commit->draft->series->path, change->path))
+        return error_set(error, STATUS_INVALID, "%s lies outside %s, the series of its draft",
+                         change->path, commit->draft->series->path);
+    commit->newcomers += !file || file->version != commit->draft;
+    if (commit->terms->check_only)
+        return STATUS_OK;
+
+    bool sealed = change->state == WIRE__FILE_STATE__SEALED;
+    if (sealed && (!change->seal || (*change->folder && !*change->staged)))
+        return error_set(error, STATUS_INVALID, "%s lacks a seal or a staged file", change->path);
+    bool in_place = !*change->folder || change->state == WIRE__FILE_STATE__UNSEALED;
+    if (in_place && file && file->step_count > 0)
+        return error_set(error, STATUS_INCOMPLETE,
+                         "an earlier write of %s is not finished; `copyhold gc` finishes it",
+                         change->path);
+    return STATUS_OK;
+}
+
+static enum status check_page(struct commit *commit, const Wire__Commit *page, struct error *error)
+{
+    for (size_t i = 0; i < page->n_changes; i++) {
+        const Wire__Change *change = page->changes[i];
+        if (check_form(change, commit->terms->check_only, error))
+            return error->status;
+        if (!lease_covering(commit->lease, change->path, &commit->hint))
+            return error_set(error, STATUS_INVALID, "lease %" PRIu64 " does not cover %s",
+                             lease_token(commit->lease), change->path);
+
+        const struct file *file = file_find(commit->core, change->path);
+        if (!commit->terms->repair && check_write(commit, change, file, error))
+            return error->status;
+        if (commit->terms->repair && !commit->terms->check_only &&
+            (!file || file->step_count == 0 || !*change->folder))
+            return error_set(error, STATUS_INVALID, "%s has no commit to repair, or no folder",
+                             change->path);
+    }
+    if (commit->draft && commit->draft->files.count + commit->newcomers > MAX_VERSION_FILES)
+        return error_set(error, STATUS_INVALID, "the draft would be over the limit of %d files",
+                         MAX_VERSION_FILES);
+    return STATUS_OK;
+}
+
+static void replace_text(char **field, const char *text)
+{
+    free(*field);
+    *field = copy_unless_empty(text);
+}
+
+static void apply_repair(struct commit *commit, const Wire__Change *change)
+{
+    struct version *version = file_find(commit->core, change->path)->version;
+    struct file *file = file_begin_change(commit->core, change->path);
+    Wire__Step step = *file->steps[file->step_count - 1];
+    step.token = lease_token(commit->lease);
+    step.folder = change->folder;
+    file_add_step(commit->core, file, &step);
+    file_end_change(commit->core, file, version);
+}
+
+static void apply_write(struct commit *commit, const Wire__Change *change)
+{
+    struct core *core = commit->core;
+    struct file *file = file_find(core, change->path);
+    if (change->state == WIRE__FILE_STATE__UNSEALED) {
+        if (file)
+            file_forget(core, file);
+        return;
+    }
+
+    /* A drop is not over until its removals are finished, so those stay in their version. */
+    struct version *version = commit->draft;
+    if (change->state == WIRE__FILE_STATE__ABSENT) {
+        version = file && *change->folder ? file->version : NULL;
+        if (version && version->state != WIRE__VERSION_STATE__DROPPING)
+            version = NULL;
+    }
+
+    file = file_begin_change(core, change->path);
+    file->state = change->state;
+    file_set_seal(file, change->state == WIRE__FILE_STATE__SEALED ? change->seal : NULL);
+    replace_text(&file->real_path, change->real_path);
+    replace_text(&file->local_host, commit->terms->local_host);
+    file->token = lease_token(commit->lease);
+    file->committed_ms = core->wall_ms;
+    file->writer = commit->terms->writer;
+    if (*change->folder) {
+        Wire__Step step = WIRE__STEP__INIT;
+        step.token = step.staged_token = file->token;
+        step.folder = change->folder;
+        step.staged = change->staged;
+        file_add_step(core, file, &step);
+    }
+    file_end_change(core, file, version);
+}
+
+static void apply(struct commit *commit, const Wire__Commit *const *pages, size_t page_count)
+{
+    const Wire__Change *last = NULL;
+    size_t count = 0;
+    uint64_t size_bytes = 0;
+    for (size_t page = 0; page < page_count; page++) {
+        for (size_t i = 0; i < pages[page]->n_changes; i++, count++) {
+            last = pages[page]->changes[i];
+            size_bytes += last->seal ? last->seal->size_bytes : 0;
+            (commit->terms->repair ? apply_repair : apply_write)(commit, last);
+        }
+    }
+    if (!last)
+        return;
+
+    bool removal = last->state == WIRE__FILE_STATE__ABSENT;
+    const char *kind = commit->terms->repair ? "repair" : removal ? "remove" : "write";
+    const char *amount = last->state == WIRE__FILE_STATE__DIRTY ? ", begun in place" : "";
+    if (size_bytes > 0)
+        amount = scratch_printf(&commit->core->scratch, ", %s", text_of_size(size_bytes).text);
+    history_add(commit->core, kind, lease_party(commit->lease),
+                count == 1 ? last->path : lease_first_claim(commit->lease)->path,
+                "%zu file%s%s, token %" PRIu64, count, count == 1 ? "" : "s", amount,
+                lease_token(commit->lease));
+}
+
+static enum status open_commit(struct commit *commit, const struct call *call, struct error *error)
+{
+    const Wire__Commit *terms = commit->terms;
+    enum status status =
+        lease_for_writing(commit->core, call, terms->token, NULL, &commit->lease, error);
+    if (status)
+        return status;
+    if (strlen(terms->local_host) > MAX_NAME_BYTES)
+        return state_check_name("host name", terms->local_host, error);
+    if (terms->offset > 2 * (uint64_t)MAX_VERSION_FILES)
+        return error_set(error, STATUS_INVALID, "a commit is over the limit of %d files",
+                         MAX_VERSION_FILES);
+
+    const struct version *dropping = version_find(commit->core, terms->dropping);
+    if (terms->dropping && (!dropping || dropping->state != WIRE__VERSION_STATE__DROPPING))
+        return error_set(error, STATUS_ABSENT, "that version has already been dropped");
+    if (!terms->writer || terms->repair)
+        return STATUS_OK;
+    struct writer *writer;
+    status = writer_of_call(commit->core, call, terms->writer, &writer, error);
+    commit->draft = status ? NULL : writer->version;
+    return status;
+}
+
+static void answer(struct core *core, struct call *call, bool start_over, enum keeping keeping)
+{
+    Wire__Outcome outcome = WIRE__OUTCOME__INIT;
+    outcome.start_over = start_over;
+    call_answer(core, call, REPLY(OUTCOME, outcome, &outcome), keeping);
+}
+
+static void keep_page(struct lease *lease, const Wire__Commit *page)
+{
+    struct lease_terms *terms = lease_terms(lease);
+    terms->pages = must(realloc(terms->pages, (terms->page_count + 1) * sizeof *terms->pages));
+    terms->pages[terms->page_count++] = copy_message(page);
+    terms->paged_changes += page->n_changes;
+}
+
+static enum status commit_pages(struct commit *commit, struct error *error)
+{
+    const struct lease_terms *terms = lease_read_terms(commit->lease);
+    size_t count = terms->page_count + 1;
+    const Wire__Commit **pages = scratch_alloc(&commit->core->scratch, count * sizeof *pages);
+    for (size_t i = 0; i < count; i++) {
+        pages[i] = i < terms->page_count ? terms->pages[i] : commit->terms;
+        if (check_page(commit, pages[i], error))
+            return error->status;
+    }
+    apply(commit, pages, count);
+    return STATUS_OK;
+}
+
+enum status commit_handle_commit(struct core *core, struct call *call, const Wire__Request *request,
+                                 struct error *error)
+{
+    const Wire__Commit *page = request->commit;
+    struct commit commit = {.core = core, .terms = page};
+    enum status status = open_commit(&commit, call, error);
+    if (status)
+        return status;
+    if (page->check_only) {
+        if (check_page(&commit, page, error))
+            return error->status;
+        answer(core, call, false, KEEP_NOT);
+        return STATUS_OK;
+    }
+
+    /* Pages are not in the ledger, so a restart among them sends the client back to the first. */
+    if (page->offset == 0)
+        lease_drop_pages(commit.lease);
+    if (page->offset != lease_read_terms(commit.lease)->paged_changes) {
+        answer(core, call, true, KEEP_IN_MEMORY);
+    } else if (page->more) {
+        if (page->n_changes > 0)
+            keep_page(commit.lease, page);
+        answer(core, call, false, KEEP_IN_MEMORY);
+    } else {
+        status = commit_pages(&commit, error);
+        lease_drop_pages(commit.lease);
+        if (!status)
+            answer(core, call, false, KEEP_DURABLY);
+    }
+    return status;
+}
+
+enum status commit_handle_finish(struct core *core, struct call *call, const Wire__Request *request,
+                                 struct error *error)
+{
+    /* An ending lease will do: nobody else can have touched its paths yet. */
+    uint64_t token = request->finish->token;
+    struct lease *lease = lease_find(core, token);
+    if (!lease || lease->session != call->session || lease->waiting || lease->unused)
+        return error_set(error, STATUS_LOST, "lease %" PRIu64 " has ended", token);
+
+    CLAIM_EACH (claim, lease)
+        PATH_EACH (struct file, file, &core->unfinished, claim->path, in_unfinished)
+            if (file->steps[file->step_count - 1]->token == token)
+                file_finish(core, file);
+    call_answer(core, call, NULL, KEEP_DURABLY);
+    return STATUS_OK;
+}
+
+static enum status check_forgettable(struct core *core, const struct user *user, const char *path,
+                                     struct error *error)
+{
+    PATH_EACH (struct file, file, &core->files, path, by_path)
+        if (file->version && !path_covers(path, file->version->series->path))
+            return error_set(error, STATUS_CONFLICT,
+                             "%s belongs to version %" PRId64 " of %s; forget the whole series, or "
+                             "drop the version with `copyhold gc`",
+                             file->path, version_number(file->version),
+                             file->version->series->path);
+    PATH_EACH (struct series, series, &core->series, path, by_path)
+        ID_EACH (struct version, version, &series->versions, by_number)
+            if (version->pins > 0)
+                return error_set(error, STATUS_CONFLICT, "version %" PRId64 " is in use: %s",
+                                 version_number(version),
+                                 version_describe_pin(core, user, version));
+    return STATUS_OK;
+}
+
+enum status commit_handle_forget(struct core *core, struct call *call, const Wire__Request *request,
+                                 struct error *error)
+{
+    const char *path = request->forget->path;
+    struct lease *lease;
+    if (path_check(path, error) ||
+        lease_for_writing(core, call, request->forget->token, path, &lease, error) ||
+        check_forgettable(core, call->session->user, path, error))
+        return error->status;
+
+    Wire__Outcome outcome = WIRE__OUTCOME__INIT;
+    PATH_EACH (struct file, file, &core->files, path, by_path) {
+        outcome.count += file->state != WIRE__FILE_STATE__ABSENT;
+        file_forget(core, file);
+    }
+    PATH_EACH (struct series, series, &core->series, path, by_path)
+        series_forget(core, series);
+    history_add(core, "forget", call->session->party, path, "%" PRIu64 " files", outcome.count);
+    call_answer(core, call, REPLY(OUTCOME, outcome, &outcome), KEEP_DURABLY);
+    return STATUS_OK;
+}

@@ -1,0 +1,141 @@
+/* Events in: requests go to their handlers, and timers fire. */
+#include "server/core/core.h"
+
+#include "server/core/barrier.h"
+#include "server/core/commit.h"
+#include "server/core/draft.h"
+#include "server/core/lease_requests.h"
+#include "server/core/listing.h"
+#include "server/core/once.h"
+#include "server/core/report.h"
+#include "server/core/series_requests.h"
+#include "server/core/watch.h"
+
+/* By now call_begin() has repeated the first answer, if there was one, or withdrawn the wait. */
+static enum status handle_cancel(struct core *core, struct call *call, const Wire__Request *request,
+                                 struct error *error)
+{
+    (void)core, (void)call, (void)request;
+    return error_set(error, STATUS_INTERRUPTED, "the request was cancelled");
+}
+
+static handler *const HANDLERS[] = {
+    [WIRE__REQUEST__BODY_CANCEL] = handle_cancel,
+    [WIRE__REQUEST__BODY_CLOSE] = session_handle_close,
+    [WIRE__REQUEST__BODY_ACQUIRE] = lease_handle_acquire,
+    [WIRE__REQUEST__BODY_RELEASE] = lease_handle_release,
+    [WIRE__REQUEST__BODY_RENEW_DETACHED] = lease_handle_renew_detached,
+    [WIRE__REQUEST__BODY_RELEASE_DETACHED] = lease_handle_release_detached,
+    [WIRE__REQUEST__BODY_REVOKE] = lease_handle_revoke,
+    [WIRE__REQUEST__BODY_COMMIT] = commit_handle_commit,
+    [WIRE__REQUEST__BODY_FINISH] = commit_handle_finish,
+    [WIRE__REQUEST__BODY_FORGET] = commit_handle_forget,
+    [WIRE__REQUEST__BODY_LIST_FILES] = listing_handle_list,
+    [WIRE__REQUEST__BODY_SWEEP] = listing_handle_sweep,
+    [WIRE__REQUEST__BODY_OPEN_DRAFT] = draft_handle_open,
+    [WIRE__REQUEST__BODY_END_SHARE] = draft_handle_end_share,
+    [WIRE__REQUEST__BODY_SWITCH_VERSION] = draft_handle_switch,
+    [WIRE__REQUEST__BODY_PIN] = series_handle_pin,
+    [WIRE__REQUEST__BODY_GET_SERIES] = series_handle_get,
+    [WIRE__REQUEST__BODY_COLLECT] = series_handle_collect,
+    [WIRE__REQUEST__BODY_DROPPED] = series_handle_dropped,
+    [WIRE__REQUEST__BODY_POINT] = series_handle_point,
+    [WIRE__REQUEST__BODY_WATCH] = watch_handle,
+    [WIRE__REQUEST__BODY_JOIN] = job_handle_join,
+    [WIRE__REQUEST__BODY_LEAVE] = job_handle_leave,
+    [WIRE__REQUEST__BODY_BARRIER] = barrier_handle,
+    [WIRE__REQUEST__BODY_ONCE] = once_handle,
+    [WIRE__REQUEST__BODY_QUERY] = report_handle_query,
+    [WIRE__REQUEST__BODY_ADD_USER] = user_handle_add,
+    [WIRE__REQUEST__BODY_REMOVE_USER] = user_handle_remove,
+};
+
+static void begin_event(struct core *core, struct moment moment)
+{
+    scratch_clear(&core->scratch);
+    core->now_ms = moment.now_ms;
+    core->wall_ms = moment.wall_ms;
+}
+
+static void dispatch(struct core *core, struct session *session, const Wire__Request *request)
+{
+    struct call *call = call_begin(core, session, request);
+    if (!call)
+        return;
+    struct error error;
+    size_t kind = request->body_case;
+    handler *handle = kind < sizeof HANDLERS / sizeof *HANDLERS ? HANDLERS[kind] : NULL;
+    if (!handle)
+        error_format(&error, STATUS_INVALID,
+                     "the server, version %s, does not know this kind of request; upgrade it",
+                     COPYHOLD_BUILD_VERSION);
+    if (!handle || handle(core, call, request, &error))
+        call_refuse(core, call, &error);
+}
+
+/* A failure here is a breach of the protocol, and costs the connection. */
+static enum status route(struct core *core, struct peer *peer, const Wire__Request *request,
+                         struct error *error)
+{
+    bool hello = request->body_case == WIRE__REQUEST__BODY_HELLO;
+    if (hello == (peer->session != NULL))
+        return error_set(error, STATUS_INVALID,
+                         "a connection's first request, and only that, must be Hello");
+    if (hello)
+        return session_hello(core, peer, request, error);
+    if (request->id == 0 || request->slot >= MAX_SLOTS)
+        return error_set(error, STATUS_INVALID,
+                         "a request needs an id above 0, and a slot below the limit of %d",
+                         MAX_SLOTS);
+    if (request->body_case == WIRE__REQUEST__BODY_RENEW)
+        session_renew(core, peer->session, request->id);
+    else
+        dispatch(core, peer->session, request);
+    return STATUS_OK;
+}
+
+void core_request(struct core *core, struct moment moment, struct peer *peer,
+                  const Wire__Request *request)
+{
+    if (peer->dismissed)
+        return;
+    begin_event(core, moment);
+    core->totals.requests++;
+    struct error error;
+    if (route(core, peer, request, &error))
+        session_dismiss(core, peer, peer->session ? 0 : request->id, &error);
+    scratch_clear(&core->scratch);
+}
+
+void core_dismiss(struct core *core, struct moment moment, struct peer *peer,
+                  const struct error *why)
+{
+    begin_event(core, moment);
+    if (!peer->dismissed)
+        session_dismiss(core, peer, 0, why);
+}
+
+void core_disconnect(struct core *core, struct moment moment, struct peer *peer)
+{
+    begin_event(core, moment);
+    if (peer->session)
+        session_disconnect(core, peer->session);
+    peer->dismissed = true;
+}
+
+void core_tick(struct core *core, struct moment moment)
+{
+    begin_event(core, moment);
+    while (core_next_tick_ms(core) <= core->now_ms) {
+        struct timer *timer = (struct timer *)map_first(&core->timers);
+        timer_cancel(core, timer);
+        timer->fire(core, timer);
+        scratch_clear(&core->scratch);
+    }
+}
+
+int64_t core_next_tick_ms(const struct core *core)
+{
+    const struct timer *first = (const struct timer *)map_first(&core->timers);
+    return first ? first->due_ms : INT64_MAX;
+}

@@ -1,0 +1,98 @@
+/* The server's state machine: sessions, leases, files, versions and jobs.
+ *
+ * It does no I/O and reads no clock. An event and the time go in; changes to the ledger and replies
+ * come out. The order of calls is core_new(), core_load() for each row, core_start(), then events.
+ *
+ * Whoever drives it owes it two things. The changes of one event are stored together or not at all.
+ * A reply that is not urgent leaves only when every change up to the end of its event is durable.
+ */
+#ifndef CORE_CORE_H
+#define CORE_CORE_H
+
+#include "server/base/batch.h"
+#include "server/base/blob.h"
+
+#include <copyhold.pb-c.h>
+
+struct core;
+
+struct moment {
+    int64_t now_ms;  /* Never steps back. It may run slow or stand still, but never fast. */
+    int64_t wall_ms; /* For people, and to seed the tokens of a new ledger. */
+};
+
+/* What each user may have at once. */
+enum quota {
+    QUOTA_SESSIONS,
+    QUOTA_LEASES,
+    QUOTA_WAITERS,
+    QUOTA_RANKS, /* The world sizes of jobs, and again of their waiting barriers. */
+    QUOTA_KINDS
+};
+
+struct core_settings {
+    const char *server;             /* Its identity. */
+    uint8_t admin_token_sha256[32]; /* Of the token in the server's own connect file. */
+    int64_t default_ttl_ms;
+    int64_t max_ttl_ms;
+    uint64_t quotas[QUOTA_KINDS];
+    uint64_t history_events; /* How many to keep. */
+    Wire__Cluster **clusters;
+    size_t cluster_count;
+    bool crowded; /* Connections are running out: only an administrator gets a new session. */
+};
+
+/* A connection, which the driver owns and zeroes. */
+struct peer {
+    struct session *session; /* The core's. NULL until Hello is accepted. */
+    bool dismissed;          /* The core has hung up, and ignores whatever else arrives. */
+    enum status refusal;     /* Why it did, if that was for an error. */
+};
+
+enum delivery {
+    DELIVER_DURABLY, /* In order, once the ledger has caught up. */
+    DELIVER_AT_ONCE, /* It acknowledges no change, so a slow disk need not hold it up. */
+    DELIVER_LAST,    /* As DELIVER_DURABLY, and then close the connection. */
+};
+
+/* No callback may call the core. */
+struct core_output {
+    void *context;
+    struct batch *changes; /* Appended to. The driver may take its contents between events. */
+    /* The reply is `body` with `id` added. Hold the blob to keep it. */
+    void (*send)(void *context, struct peer *peer, uint64_t id, struct blob *body,
+                 enum delivery delivery);
+    void (*log)(void *context, const char *text);
+};
+
+/* `settings` must outlive the core. The driver may change its limits between events. */
+struct core *core_new(const struct core_settings *settings, struct core_output output,
+                      struct moment moment);
+
+/* Rows must come in rising order. After a failure, only core_free() may be called. */
+enum status core_load(struct core *core, const struct batch_row *row, struct error *error);
+
+/* Gives every loaded session a full TTL from `moment`. */
+void core_start(struct core *core, struct moment moment);
+
+void core_request(struct core *core, struct moment moment, struct peer *peer,
+                  const Wire__Request *request);
+
+/* Tells the peer why, and hangs up. Its session goes on. */
+void core_dismiss(struct core *core, struct moment moment, struct peer *peer,
+                  const struct error *why);
+
+/* The connection has closed. Its session goes on. */
+void core_disconnect(struct core *core, struct moment moment, struct peer *peer);
+
+/* Does what is due. Call it by core_next_tick_ms(), which is INT64_MAX if nothing ever will be. */
+void core_tick(struct core *core, struct moment moment);
+int64_t core_next_tick_ms(const struct core *core);
+
+/* Adds to `changes` what makes a copy of the ledger safe to start a server from. */
+void core_mark_as_backup(struct batch *changes);
+
+/* Frees memory. It changes nothing in the ledger, and touches no peer. */
+void core_free(struct core *core);
+
+#endif

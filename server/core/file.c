@@ -1,0 +1,252 @@
+#include "server/core/file.h"
+
+#include "proto/path.h"
+#include "server/core/draft.h"
+
+#include <string.h>
+
+enum {
+    SHA256_BYTES = 32,
+    /* Longer than any store goes on showing a removed file: NFS caches for a minute. */
+    ABSENCE_KEPT_MS = 10 * 60 * 1000,
+};
+
+struct absence {
+    struct timer timer;
+    struct file *file;
+};
+
+struct staging {
+    struct id_node by_token;
+    size_t references;
+};
+
+struct file *file_find(struct core *core, const char *path)
+{
+    return NAME_FIND(&core->files, path, struct file, by_path);
+}
+
+struct file *file_above(struct core *core, const char *path)
+{
+    size_t length = path_parent_length(path, strlen(path));
+    return CONTAINER(path_map_covering(&core->files, path, length), struct file, by_path);
+}
+
+static void refer_to_staging(struct core *core, uint64_t token)
+{
+    struct staging *staging = ID_FIND(&core->stagings, token, struct staging, by_token);
+    if (!staging) {
+        staging = NEW(struct staging);
+        staging->by_token.id = token;
+        id_map_add(&core->stagings, &staging->by_token);
+    }
+    staging->references++;
+}
+
+static void release_staging(struct core *core, uint64_t token)
+{
+    struct staging *staging = ID_FIND(&core->stagings, token, struct staging, by_token);
+    if (staging && --staging->references == 0) {
+        id_map_remove(&core->stagings, &staging->by_token);
+        free(staging);
+    }
+}
+
+bool files_need_staging(struct core *core, uint64_t token)
+{
+    return id_map_seek(&core->stagings, token, MAP_EQUAL);
+}
+
+void file_add_step(struct core *core, struct file *file, const Wire__Step *step)
+{
+    if (file->step_count == 0)
+        name_map_add(&core->unfinished, &file->in_unfinished);
+    file->steps = must(realloc(file->steps, (file->step_count + 1) * sizeof *file->steps));
+    file->steps[file->step_count++] = copy_message(step);
+    refer_to_staging(core, step->token);
+    refer_to_staging(core, step->staged_token);
+}
+
+static void clear_steps(struct core *core, struct file *file)
+{
+    if (file->step_count > 0)
+        name_map_remove(&core->unfinished, &file->in_unfinished);
+    while (file->step_count > 0) {
+        Wire__Step *step = file->steps[--file->step_count];
+        release_staging(core, step->token);
+        release_staging(core, step->staged_token);
+        free_message(step);
+    }
+    free(file->steps);
+    file->steps = NULL;
+}
+
+static void join_version(struct file *file, struct version *version)
+{
+    file->version = version;
+    if (!version)
+        return;
+    name_map_add(&version->files, &file->in_version);
+    version->size_bytes += file->size_bytes;
+    version->revision = 0;
+}
+
+static void leave_version(struct file *file)
+{
+    struct version *version = file->version;
+    if (!version)
+        return;
+    name_map_remove(&version->files, &file->in_version);
+    version->size_bytes -= file->size_bytes;
+    version->revision = 0;
+    file->version = NULL;
+}
+
+static void on_absence_end(struct core *core, struct timer *timer)
+{
+    file_forget(core, CONTAINER(timer, struct absence, timer)->file);
+}
+
+static void keep_absence_for_a_while(struct core *core, struct file *file)
+{
+    if (file->state != WIRE__FILE_STATE__ABSENT || file->step_count > 0)
+        return;
+    file->absence = NEW(struct absence);
+    file->absence->file = file;
+    timer_set(core, &file->absence->timer, core->now_ms + ABSENCE_KEPT_MS, on_absence_end);
+}
+
+struct file *file_begin_change(struct core *core, const char *path)
+{
+    struct file *file = file_find(core, path);
+    if (!file) {
+        size_t size = strlen(path) + 1;
+        file = must(calloc(1, sizeof *file + size));
+        memcpy(file->path, path, size);
+        file->by_path.name = file->in_unfinished.name = file->in_version.name = file->path;
+        name_map_add(&core->files, &file->by_path);
+        return file;
+    }
+    leave_version(file);
+    if (file->absence)
+        timer_cancel(core, &file->absence->timer);
+    free(file->absence);
+    file->absence = NULL;
+    state_delete(core, file->id);
+    return file;
+}
+
+void file_set_seal(struct file *file, const Wire__Seal *seal)
+{
+    free(file->sha256);
+    file->size_bytes = seal ? seal->size_bytes : 0;
+    file->crc32c = seal ? seal->crc32c : 0;
+    file->sha256 = NULL;
+    if (seal && seal->sha256.len == SHA256_BYTES)
+        file->sha256 = memcpy(must(malloc(SHA256_BYTES)), seal->sha256.data, SHA256_BYTES);
+}
+
+static void describe(const struct file *file, Wire__File *message, Wire__Seal *seal)
+{
+    wire__file__init(message);
+    wire__seal__init(seal);
+    seal->size_bytes = file->size_bytes;
+    seal->crc32c = file->crc32c;
+    seal->sha256 = (ProtobufCBinaryData){file->sha256 ? SHA256_BYTES : 0, file->sha256};
+    message->path = (char *)file->path;
+    message->state = file->state;
+    message->seal = seal;
+    message->token = file->token;
+    message->unfinished = file->steps;
+    message->n_unfinished = file->step_count;
+    message->real_path = file->real_path;
+    message->local_host = file->local_host;
+    message->committed_ms = file->committed_ms;
+    message->version_id = file->version ? file->version->by_id.id : 0;
+    message->number = file->version ? version_number(file->version) : NO_VERSION;
+}
+
+Wire__File *file_message(struct core *core, const struct file *file)
+{
+    Wire__File *message = scratch_alloc(&core->scratch, sizeof *message);
+    describe(file, message, scratch_alloc(&core->scratch, sizeof(Wire__Seal)));
+    message->stale = file_is_stale(core, file);
+    return message;
+}
+
+static void save(struct core *core, const struct file *file)
+{
+    Wire__File message;
+    Wire__Seal seal;
+    describe(file, &message, &seal);
+    Ledger__File row = LEDGER__FILE__INIT;
+    row.file = &message;
+    row.writer = file->writer;
+    STATE_SAVE(core, file->id, FILE, file, &row);
+}
+
+void file_end_change(struct core *core, struct file *file, struct version *version)
+{
+    file->id = state_new_id(core);
+    join_version(file, version);
+    keep_absence_for_a_while(core, file);
+    save(core, file);
+}
+
+void file_finish(struct core *core, struct file *file)
+{
+    clear_steps(core, file);
+    if (file->state == WIRE__FILE_STATE__ABSENT)
+        leave_version(file);
+    keep_absence_for_a_while(core, file);
+    save(core, file);
+}
+
+void file_forget(struct core *core, struct file *file)
+{
+    file_begin_change(core, file->path);
+    clear_steps(core, file);
+    name_map_remove(&core->files, &file->by_path);
+    free(file->sha256);
+    free(file->real_path);
+    free(file->local_host);
+    free(file);
+}
+
+bool file_is_stale(struct core *core, const struct file *file)
+{
+    return file->version && file->version->state == WIRE__VERSION_STATE__DRAFT &&
+           !writer_find(core, file->writer);
+}
+
+bool files_unfinished_near(struct core *core, const char *path)
+{
+    return core->unfinished.count > 0 && (path_map_next_under(&core->unfinished, path, "") ||
+                                          path_map_covering(&core->unfinished, path, strlen(path)));
+}
+
+bool file_load(struct core *core, uint64_t id, const Ledger__Row *row)
+{
+    struct error error;
+    const Wire__File *loaded = row->file->file;
+    if (!loaded || path_check(loaded->path, &error) || file_find(core, loaded->path))
+        return false;
+    struct version *version = version_find(core, loaded->version_id);
+    if (loaded->version_id && !version)
+        return false;
+
+    struct file *file = file_begin_change(core, loaded->path);
+    file->id = id;
+    file->state = loaded->state;
+    file_set_seal(file, loaded->seal);
+    file->real_path = copy_unless_empty(loaded->real_path);
+    file->local_host = copy_unless_empty(loaded->local_host);
+    file->token = loaded->token;
+    file->committed_ms = loaded->committed_ms;
+    file->writer = row->file->writer;
+    for (size_t i = 0; i < loaded->n_unfinished; i++)
+        file_add_step(core, file, loaded->unfinished[i]);
+    join_version(file, version);
+    keep_absence_for_a_while(core, file);
+    return true;
+}

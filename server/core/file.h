@@ -1,0 +1,63 @@
+/* What each file must contain, and which commits to it are not known to have been installed. */
+#ifndef CORE_FILE_H
+#define CORE_FILE_H
+
+#include "server/core/state.h"
+
+struct file {
+    struct name_node by_path;
+    struct name_node in_unfinished; /* While it has steps. */
+    struct name_node in_version;    /* While it has a version. */
+    uint64_t id; /* Of its row. Each commit takes a new one, above its version's. */
+
+    Wire__FileState state;
+    uint32_t crc32c;
+    uint64_t size_bytes;
+    uint8_t *sha256;  /* Or NULL. */
+    char *real_path;  /* Or NULL. */
+    char *local_host; /* Or NULL. */
+    uint64_t token;
+    int64_t committed_ms;
+
+    Wire__Step **steps; /* The unfinished commits, oldest first. */
+    size_t step_count;
+
+    struct version *version; /* Or NULL. */
+    uint64_t writer;         /* In a draft, it counts while this writer is there. */
+    struct absence *absence; /* When the record of a finished removal goes. */
+    char path[];
+};
+
+struct file *file_find(struct core *core, const char *path);
+
+/* The record of the nearest ancestor of `path` that has one, or NULL. */
+struct file *file_above(struct core *core, const char *path);
+
+/* Finds the record, or makes an empty one, and takes it out of its version for changing. */
+struct file *file_begin_change(struct core *core, const char *path);
+void file_set_seal(struct file *file, const Wire__Seal *seal); /* NULL clears it. */
+void file_add_step(struct core *core, struct file *file, const Wire__Step *step);
+
+/* Puts the changed file in `version`, which may be NULL, and records it. */
+void file_end_change(struct core *core, struct file *file, struct version *version);
+
+/* Clears its steps, and records that. */
+void file_finish(struct core *core, struct file *file);
+
+void file_forget(struct core *core, struct file *file);
+
+/* Whether it is in a draft, and its writer has gone. */
+bool file_is_stale(struct core *core, const struct file *file);
+
+/* Whether any file on, above or beneath `path` has an unfinished commit. */
+bool files_unfinished_near(struct core *core, const char *path);
+
+/* Whether an unfinished commit refers to the staging folder of `token`. */
+bool files_need_staging(struct core *core, uint64_t token);
+
+/* In scratch memory, and pointing into the record. */
+Wire__File *file_message(struct core *core, const struct file *file);
+
+loader file_load;
+
+#endif

@@ -1,0 +1,74 @@
+#include "server/core/history.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+const char *party_text(struct core *core, const Wire__Party *party)
+{
+    const char *job = "";
+    if (*party->job)
+        job = scratch_printf(&core->scratch, ", job %s rank %d", party->job, party->rank);
+    return scratch_printf(&core->scratch, "%s on %s (pid %u, %s%s)",
+                          *party->login ? party->login : party->user, party->host, party->pid,
+                          party->program, job);
+}
+
+static void remember(struct core *core, uint64_t id, const Wire__Event *message)
+{
+    struct event *event = NEW(struct event);
+    event->by_id.id = id;
+    event->message = copy_message(message);
+    id_map_add(&core->history, &event->by_id);
+}
+
+static uint64_t forget_oldest(struct core *core)
+{
+    struct event *event = ID_FROM(&core->history, 0, struct event, by_id);
+    uint64_t id = event->by_id.id;
+    id_map_remove(&core->history, &event->by_id);
+    free_message(event->message);
+    free(event);
+    return id;
+}
+
+void history_add(struct core *core, const char *kind, const Wire__Party *by, const char *path,
+                 const char *format, ...)
+{
+    char detail[ERROR_MESSAGE_BYTES];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(detail, sizeof detail, format, arguments);
+    va_end(arguments);
+
+    Wire__Event event = WIRE__EVENT__INIT;
+    event.id = state_new_id(core);
+    event.time_ms = core->wall_ms;
+    event.kind = (char *)kind;
+    event.by = (Wire__Party *)by;
+    event.path = (char *)path;
+    event.detail = detail;
+    remember(core, event.id, &event);
+    STATE_SAVE(core, event.id, EVENT, event, &event);
+    while (core->history.count > core->settings->history_events)
+        state_delete(core, forget_oldest(core));
+
+    if (strcmp(kind, "write") != 0 && strcmp(kind, "remove") != 0)
+        core->output.log(core->output.context,
+                         scratch_printf(&core->scratch, "%s%s%s: %s; %s", kind, *path ? " " : "",
+                                        path, detail, party_text(core, by)));
+}
+
+bool history_load(struct core *core, uint64_t id, const Ledger__Row *row)
+{
+    if (!row->event->by)
+        return false;
+    remember(core, id, row->event);
+    return true;
+}
+
+void history_free(struct core *core)
+{
+    while (core->history.count > 0)
+        forget_oldest(core);
+}

@@ -1,0 +1,66 @@
+/* Jobs: ranks that work together, one attempt at a time. */
+#ifndef CORE_JOB_H
+#define CORE_JOB_H
+
+#include "server/core/session.h"
+
+enum { OPENINGS_KEPT = 4 };
+
+/* It runs while it has a member. One that failed stays a while longer, to say why. */
+struct attempt {
+    struct id_node by_id;
+    struct name_node by_name; /* "<user>/<job>". NULL once a later attempt has the name. */
+    struct user *user;
+    char *job;
+    uint32_t world;
+    uint32_t restart; /* The launcher's count. */
+    int64_t since_ms;
+    char *failure;         /* Why it ended, or NULL. */
+    char *earlier_failure; /* That of the attempt before, or NULL. */
+    struct timer linger;   /* When a failed one with no members is forgotten. */
+
+    struct member **ranks; /* NULL for a rank that never joined. */
+    uint32_t present;      /* Members with a session. */
+    uint32_t disconnected; /* Those of them with no connection. */
+
+    struct map barriers;                        /* Those that a rank waits at, by name. */
+    Wire__BarrierInfo *openings[OPENINGS_KEPT]; /* The last few that opened, newest first. */
+    int64_t opening_since_ms[OPENINGS_KEPT];    /* The first arrival at each. */
+    struct list writers;
+};
+
+struct member {
+    struct id_node by_id; /* In its map while it has a session. */
+    struct attempt *attempt;
+    struct session *session; /* NULL once it has gone. The rest stays, to name it. */
+    struct list in_session;
+    uint32_t rank;
+    bool connected; /* As its attempt has counted it. */
+    bool lost;      /* It went by failing. */
+    char *host, *cpus, *gpus;
+    uint32_t pid;
+    int64_t gone_ms;
+};
+
+struct attempt *attempt_find(struct core *core, uint64_t id);
+
+/* Sets the error that a failed attempt's members get. */
+#define attempt_refusal(attempt, error) \
+    error_set(error, STATUS_LOST, "job %s has failed: %s", (attempt)->job, (attempt)->failure)
+
+/* Any session of its user may act for a member. STATUS_LOST if it has gone or its attempt failed.
+ */
+enum status member_of_call(struct core *core, const struct call *call, uint64_t id,
+                           struct member **member, struct error *error);
+
+void members_note_connection(struct session *session);
+void members_list_ended(struct core *core, struct session *session, Wire__Standing *standing);
+void members_end_with_session(struct core *core, struct session *session, const char *loss);
+
+/* For one that has no members. */
+void attempt_forget(struct core *core, struct attempt *attempt);
+
+handler job_handle_join, job_handle_leave;
+loader attempt_load, member_load;
+
+#endif

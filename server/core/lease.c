@@ -1,0 +1,387 @@
+#include "server/core/lease.h"
+
+#include "proto/path.h"
+#include "proto/text.h"
+#include "server/core/history.h"
+#include "server/core/lease_row.h"
+#include "server/core/queue.h"
+#include "server/core/series.h"
+
+#include <string.h>
+
+struct lease *lease_find(struct core *core, uint64_t token)
+{
+    return ID_FIND(&core->leases, token, struct lease, by_token);
+}
+
+const struct lease_terms *lease_read_terms(const struct lease *lease)
+{
+    static const struct lease_terms plain;
+    return lease->terms ? lease->terms : &plain;
+}
+
+struct lease_terms *lease_terms(struct lease *lease)
+{
+    if (!lease->terms) {
+        lease->terms = NEW(struct lease_terms);
+        lease->terms->lease = lease;
+        list_init(&lease->terms->children);
+        list_init(&lease->terms->in_parent);
+    }
+    return lease->terms;
+}
+
+bool lease_is_valid(const struct lease *lease)
+{
+    return lease && !lease->waiting && !lease->unused && !lease_read_terms(lease)->ending;
+}
+
+struct user *lease_user(const struct lease *lease)
+{
+    return lease->session ? lease->session->user : lease->terms->user;
+}
+
+const Wire__Party *lease_party(const struct lease *lease)
+{
+    return lease->session ? lease->session->party : lease->terms->party;
+}
+
+struct claim *lease_covering(const struct lease *lease, const char *path, struct claim **hint)
+{
+    struct claim *start = *hint;
+    if (start && path_covers(start->path, path))
+        return start;
+    CLAIM_EACH (claim, lease)
+        if (path_covers(claim->path, path))
+            return *hint = claim;
+    return NULL;
+}
+
+enum status lease_for_writing(struct core *core, const struct call *call, uint64_t token,
+                              const char *path, struct lease **found, struct error *error)
+{
+    struct lease *lease = *found = lease_find(core, token);
+    if (!lease || lease->session != call->session || lease->waiting)
+        return error_set(error, STATUS_LOST, "lease %" PRIu64 " has ended", token);
+    if (!lease_is_valid(lease))
+        return error_set(error, STATUS_LOST, "lease %" PRIu64 " has ended: %s", token,
+                         lease->terms->ending);
+    if (lease->shared)
+        return error_set(error, STATUS_INVALID, "lease %" PRIu64 " is not exclusive", token);
+    if (path && !lease_covering(lease, path, &(struct claim *){NULL}))
+        return error_set(error, STATUS_INVALID, "lease %" PRIu64 " does not cover %s", token, path);
+    return STATUS_OK;
+}
+
+struct lease *lease_new(struct core *core, struct session *session, uint64_t scope,
+                        const char *const *paths, size_t count, bool shared)
+{
+    size_t size = sizeof(struct lease);
+    for (size_t i = 0; i < count; i++)
+        size += claim_size(paths[i]);
+    struct lease *lease = must(malloc(size));
+    *lease = (struct lease){
+        .by_token.id = UINT64_MAX, /* Behind everyone, until it has a number. */
+        .session = session,
+        .since_ms = core->now_ms,
+        .claim_count = (uint16_t)count,
+        .shared = shared,
+    };
+    list_init(&lease->in_session);
+
+    struct claim *claim = lease_first_claim(lease);
+    for (size_t i = 0; i < count; i++, claim = claim_next(claim)) {
+        *claim = (struct claim){.lease = lease, .scope = scope};
+        memcpy(claim->path, paths[i], strlen(paths[i]) + 1);
+    }
+    return lease;
+}
+
+void lease_nest(struct lease *lease, struct lease *parent)
+{
+    lease_terms(lease)->parent = parent;
+    list_append(&lease_terms(parent)->children, &lease->terms->in_parent);
+}
+
+void lease_drop_pages(struct lease *lease)
+{
+    struct lease_terms *terms = lease->terms;
+    if (!terms)
+        return;
+    while (terms->page_count > 0)
+        free_message(terms->pages[--terms->page_count]);
+    free(terms->pages);
+    terms->pages = NULL;
+    terms->paged_changes = 0;
+}
+
+static void free_terms(struct core *core, struct lease *lease)
+{
+    struct lease_terms *terms = lease->terms;
+    if (!terms)
+        return;
+    timer_cancel(core, &terms->hold_limit);
+    timer_cancel(core, &terms->lapse);
+    lease_drop_pages(lease);
+    free_message(terms->party);
+    free(terms->ending);
+    free(terms);
+    lease->terms = NULL;
+}
+
+static void add_claims(struct core *core, struct lease *lease)
+{
+    CLAIM_EACH (claim, lease) {
+        claim->number = lease_token(lease);
+        claim_add(core, lease->waiting ? CLAIMS_WAITING : CLAIMS_HELD, lease->shared, claim);
+    }
+}
+
+static void remove_claims(struct core *core, struct lease *lease)
+{
+    CLAIM_EACH (claim, lease)
+        claim_remove(core, lease->waiting ? CLAIMS_WAITING : CLAIMS_HELD, lease->shared, claim);
+}
+
+void lease_enqueue(struct core *core, struct lease *lease, struct call *call)
+{
+    lease->by_token.id = state_new_id(core);
+    lease->waiting = true;
+    lease_terms(lease)->call = call;
+    id_map_add(&core->leases, &lease->by_token);
+    add_claims(core, lease);
+    lease->session->user->used[QUOTA_WAITERS]++;
+    core->waiter_count++;
+}
+
+static void dequeue(struct core *core, struct lease *lease)
+{
+    remove_claims(core, lease);
+    id_map_remove(&core->leases, &lease->by_token);
+    lease->session->user->used[QUOTA_WAITERS]--;
+    core->waiter_count--;
+    lease->waiting = false;
+    lease->terms->call = NULL;
+}
+
+void lease_withdraw(struct core *core, struct lease *lease)
+{
+    dequeue(core, lease);
+    list_remove(&lease->terms->in_parent);
+    queue_advance(core, lease);
+    free_terms(core, lease);
+    free(lease);
+}
+
+static void part_from_session(struct lease *lease)
+{
+    struct lease_terms *terms = lease_terms(lease);
+    terms->party = copy_message(lease->session->party);
+    terms->user = lease->session->user;
+    list_remove(&lease->in_session);
+    lease->session = NULL;
+}
+
+void lease_enter(struct core *core, struct lease *lease, uint64_t token)
+{
+    const struct lease_terms *terms = lease_read_terms(lease);
+    lease->by_token.id = token;
+    id_map_add(&core->leases, &lease->by_token);
+    if (!lease->passed_on)
+        add_claims(core, lease);
+    if (lease->session)
+        list_append(terms->ending ? &lease->session->ending : &lease->session->leases,
+                    &lease->in_session);
+    if (terms->version)
+        terms->version->pins++;
+    lease_user(lease)->used[QUOTA_LEASES]++;
+}
+
+void lease_grant(struct core *core, struct lease *lease, struct call *call)
+{
+    if (lease->waiting)
+        dequeue(core, lease);
+    if (lease_read_terms(lease)->detached_ttl_ms)
+        part_from_session(lease);
+    lease->since_ms = core->now_ms;
+    lease_enter(core, lease, state_new_id(core));
+    lease_start(core, lease);
+    lease_save_grant(core, lease, call);
+    core->totals.grants++;
+}
+
+static bool has_children(const struct lease *lease)
+{
+    return lease->terms && !list_is_empty(&lease->terms->children);
+}
+
+static void destroy(struct core *core, struct lease *lease)
+{
+    state_delete(core, lease_token(lease));
+    id_map_remove(&core->leases, &lease->by_token);
+    list_remove(&lease->in_session);
+    lease_user(lease)->used[QUOTA_LEASES]--;
+    free_terms(core, lease);
+    free(lease);
+}
+
+/* Returns the lease that it was nested in, or NULL. */
+static struct lease *pass_on(struct core *core, struct lease *lease)
+{
+    struct lease_terms *terms = lease->terms;
+    struct lease *parent = terms ? terms->parent : NULL;
+    remove_claims(core, lease);
+    lease->passed_on = true;
+    if (terms) {
+        if (terms->version)
+            terms->version->pins--;
+        list_remove(&terms->in_parent);
+        terms->version = NULL;
+        terms->parent = NULL;
+    }
+    queue_advance(core, lease);
+    return parent;
+}
+
+/* Takes an unused lease as far as it can go, and then each parent that was waiting only for it. */
+static void settle(struct core *core, struct lease *lease, bool holder_knows)
+{
+    while (lease && lease->unused) {
+        struct lease *parent = NULL;
+        if (!lease->passed_on && !has_children(lease))
+            parent = pass_on(core, lease);
+
+        if (lease->passed_on && (holder_knows || !lease->session)) {
+            destroy(core, lease);
+        } else {
+            if (holder_knows && lease->session)
+                part_from_session(lease);
+            lease_save(core, lease);
+        }
+        lease = parent;
+        holder_knows = false;
+    }
+}
+
+static void end_children(struct core *core, struct lease *lease)
+{
+    if (!has_children(lease))
+        return;
+    const char *reason = scratch_printf(
+        &core->scratch, "lease %" PRIu64 ", which it was within, has ended", lease_token(lease));
+    LIST_EACH (struct lease_terms, child, &lease->terms->children, in_parent)
+        lease_end(core, child->lease, reason);
+}
+
+void lease_let_go(struct core *core, struct lease *lease)
+{
+    end_children(core, lease);
+    if (lease->terms) {
+        timer_cancel(core, &lease->terms->hold_limit);
+        timer_cancel(core, &lease->terms->lapse);
+    }
+    lease->unused = true;
+    settle(core, lease, true);
+}
+
+static void record_loss(struct core *core, const struct lease *lease, const char *reason)
+{
+    history_add(core, "lost", lease_party(lease), lease_first_claim(lease)->path,
+                "lease %" PRIu64 ": %s", lease_token(lease), reason);
+}
+
+static void on_lapse(struct core *core, struct timer *timer)
+{
+    struct lease *lease = CONTAINER(timer, struct lease_terms, lapse)->lease;
+    if (lease->session) {
+        lease->unused = true;
+        settle(core, lease, false);
+        return;
+    }
+    record_loss(core, lease,
+                scratch_printf(&core->scratch, "it was not renewed for %s",
+                               text_of_duration(lease->terms->detached_ttl_ms).text));
+    lease_let_go(core, lease);
+}
+
+static void on_hold_limit(struct core *core, struct timer *timer)
+{
+    struct lease_terms *terms = CONTAINER(timer, struct lease_terms, hold_limit);
+    const char *reason = scratch_printf(&core->scratch, "it was held past its limit of %s",
+                                        text_of_duration(terms->hold_limit_ms).text);
+    record_loss(core, terms->lease, reason);
+    lease_end(core, terms->lease, reason);
+}
+
+void lease_start(struct core *core, struct lease *lease)
+{
+    struct lease_terms *terms = lease->terms;
+    if (!terms || lease->unused)
+        return;
+    if (terms->ending) {
+        /* Every later renewal tells the holder, so it can trust only those already answered. */
+        timer_cancel(core, &terms->hold_limit);
+        timer_set(core, &terms->lapse, lease->session->expiry.due_ms, on_lapse);
+        return;
+    }
+    if (terms->hold_limit_ms)
+        timer_set(core, &terms->hold_limit, lease->since_ms + terms->hold_limit_ms, on_hold_limit);
+    if (terms->detached_ttl_ms)
+        timer_set(core, &terms->lapse, core->now_ms + terms->detached_ttl_ms + 1, on_lapse);
+}
+
+void lease_renew_detached(struct core *core, struct lease *lease, int64_t ttl_ms)
+{
+    if (ttl_ms && ttl_ms != lease->terms->detached_ttl_ms) {
+        lease->terms->detached_ttl_ms = ttl_ms;
+        lease_save(core, lease);
+    }
+    lease_start(core, lease);
+}
+
+void lease_end(struct core *core, struct lease *lease, const char *reason)
+{
+    if (lease->waiting) {
+        struct error error;
+        error_format(&error, STATUS_LOST, "the wait for %s has ended: %s",
+                     lease_first_claim(lease)->path, reason);
+        call_refuse(core, lease->terms->call, &error);
+        lease_withdraw(core, lease);
+    } else if (lease_is_valid(lease) && !lease->session) {
+        lease_let_go(core, lease);
+    } else if (lease_is_valid(lease)) {
+        lease_terms(lease)->ending = copy_text(reason);
+        end_children(core, lease);
+        list_remove(&lease->in_session);
+        list_append(&lease->session->ending, &lease->in_session);
+        lease_start(core, lease);
+        lease_save(core, lease);
+        session_probe(core, lease->session);
+    }
+}
+
+void leases_list_ended(struct core *core, struct session *session, Wire__Standing *standing)
+{
+    /* Reasons are left out past a point, so that the list fits in a frame. */
+    enum { MAX_REASONS = 256 };
+    LIST_EACH (struct lease, lease, &session->ending, in_session) {
+        Wire__Ended *ended = scratch_message(&core->scratch, &wire__ended__descriptor);
+        ended->id = lease_token(lease);
+        if (standing->n_leases < MAX_REASONS)
+            ended->reason = lease->terms->ending;
+        SCRATCH_PUSH(&core->scratch, standing->leases, standing->n_leases, ended);
+    }
+}
+
+void leases_end_with_session(struct core *core, struct session *session, const char *loss)
+{
+    enum { MAX_EVENTS = 16 };
+    int events = 0;
+    for (struct lease *lease; (lease = LIST_FIRST(&session->leases, struct lease, in_session));) {
+        if (loss && events++ < MAX_EVENTS)
+            record_loss(core, lease, loss);
+        lease_let_go(core, lease); /* NOLINT(clang-analyzer-unix.Malloc): it leaves the list. */
+    }
+    for (struct lease *lease; (lease = LIST_FIRST(&session->ending, struct lease, in_session));)
+        lease_let_go(core, lease); /* NOLINT(clang-analyzer-unix.Malloc): likewise. */
+}

@@ -1,0 +1,138 @@
+#include "server/core/listing.h"
+
+#include "server/core/file.h"
+#include "server/core/lease.h"
+#include "server/core/series.h"
+
+#include <string.h>
+
+struct listing {
+    struct core *core;
+    const Wire__ListFiles *request;
+    Wire__FilePage page;
+    size_t size_bytes;
+};
+
+/* Returns whether the page has room for more. */
+static bool add(struct listing *listing, const struct file *file)
+{
+    if (listing->request->only_unfinished && file->step_count == 0)
+        return true;
+    Wire__File *message = file_message(listing->core, file);
+    SCRATCH_PUSH(&listing->core->scratch, listing->page.files, listing->page.n_files, message);
+    listing->size_bytes += wire__file__get_packed_size(message);
+    if (listing->size_bytes < PAGE_BYTES)
+        return true;
+    listing->page.next = message->path;
+    return false;
+}
+
+/* Adds the files after the cursor whose paths start with the `length` bytes at `prefix`. `map`
+ * links them by the node at `offset`. */
+static bool add_range(struct listing *listing, const struct map *map, size_t offset,
+                      const char *prefix, size_t length)
+{
+    const char *after = listing->request->after;
+    struct name_node *node = strcmp(after, prefix) < 0 ? name_map_seek(map, prefix, MAP_AT_OR_AFTER)
+                                                       : name_map_seek(map, after, MAP_AFTER);
+    for (; node && strncmp(node->name, prefix, length) == 0;
+         node = name_map_seek(map, node->name, MAP_AFTER))
+        if (!add(listing, container_or_null(node, offset)))
+            return false;
+    return true;
+}
+
+static void add_above(struct listing *listing, const char *path)
+{
+    Wire__FilePage *page = &listing->page;
+    for (const struct file *file; (file = file_above(listing->core, path)); path = file->path) {
+        /* Paths come in order, so an ancestor that is listed has had its own listed too. */
+        for (size_t i = page->n_above; i-- > 0;)
+            if (page->above[i]->path == file->path)
+                return;
+        if (file->step_count > 0 || !listing->request->only_unfinished)
+            SCRATCH_PUSH(&listing->core->scratch, page->above, page->n_above,
+                         file_message(listing->core, file));
+    }
+}
+
+static int order_texts(const void *a, const void *b)
+{
+    return strcmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+/* A path and what is beneath it are two ranges, since "/a-b" sorts between "/a" and "/a/b". */
+static void list_paths(struct listing *listing)
+{
+    struct core *core = listing->core;
+    size_t path_count = listing->request->n_paths;
+    const char **paths = state_outermost_paths(core, listing->request->paths, &path_count);
+    const char **ranges = scratch_alloc(&core->scratch, 2 * path_count * sizeof *ranges);
+    size_t count = 0;
+    for (size_t i = 0; i < path_count; i++) {
+        ranges[count++] = paths[i];
+        if (paths[i][strlen(paths[i]) - 1] != '/')
+            ranges[count++] = scratch_printf(&core->scratch, "%s/", paths[i]);
+        if (!*listing->request->after)
+            add_above(listing, paths[i]);
+    }
+    qsort(ranges, count, sizeof *ranges, order_texts);
+
+    bool unfinished = listing->request->only_unfinished;
+    const struct map *map = unfinished ? &core->unfinished : &core->files;
+    size_t offset =
+        unfinished ? offsetof(struct file, in_unfinished) : offsetof(struct file, by_path);
+    for (size_t i = 0; i < count; i++) {
+        size_t length = strlen(ranges[i]);
+        if (!add_range(listing, map, offset, ranges[i], length + (ranges[i][length - 1] != '/')))
+            return;
+    }
+}
+
+static enum status list_version(struct listing *listing, const struct user *user,
+                                struct error *error)
+{
+    struct version *version = version_find(listing->core, listing->request->version_id);
+    if (!version || !user_may(user, ACCESS_READ, version->series->path))
+        return error_set(error, STATUS_ABSENT, "that version has been dropped");
+    add_range(listing, &version->files, offsetof(struct file, in_version), "", 0);
+    if (!version->revision)
+        version->revision = state_new_id(listing->core);
+    listing->page.revision = version->revision;
+    return STATUS_OK;
+}
+
+enum status listing_handle_list(struct core *core, struct call *call, const Wire__Request *request,
+                                struct error *error)
+{
+    const Wire__ListFiles *list = request->list_files;
+    if (list->n_paths > MAX_LEASE_PATHS)
+        return error_set(error, STATUS_INVALID, "%zu paths are over the limit of %d in a listing",
+                         list->n_paths, MAX_LEASE_PATHS);
+    for (size_t i = 0; i < list->n_paths; i++)
+        if (user_check_path(call->session->user, ACCESS_READ, list->paths[i], error))
+            return error->status;
+
+    struct listing listing = {core, list, WIRE__FILE_PAGE__INIT};
+    if (list->version_id && list_version(&listing, call->session->user, error))
+        return error->status;
+    if (!list->version_id && list->n_paths > 0)
+        list_paths(&listing);
+    call_answer(core, call, REPLY(FILES, files, &listing.page), KEEP_NOT);
+    return STATUS_OK;
+}
+
+enum status listing_handle_sweep(struct core *core, struct call *call, const Wire__Request *request,
+                                 struct error *error)
+{
+    (void)error;
+    Wire__Sweep done = WIRE__SWEEP__INIT;
+    for (size_t i = 0; i < request->sweep->n_tokens; i++) {
+        uint64_t token = request->sweep->tokens[i];
+        const struct lease *lease = lease_find(core, token);
+        if (token < core->next_id && (!lease || lease->unused) && !files_need_staging(core, token))
+            SCRATCH_PUSH(&core->scratch, done.tokens, done.n_tokens, token);
+    }
+    call_answer(core, call, REPLY(SWEEP, sweep, &done), KEEP_NOT);
+    return STATUS_OK;
+}

@@ -1,0 +1,173 @@
+#include "server/core/queue.h"
+
+#include "proto/text.h"
+#include "server/core/history.h"
+
+enum { BLOCKERS_NAMED = 3, PATH_SHOWN_BYTES = 400 };
+
+struct blocker_search {
+    const struct lease *lease;
+    struct claim **found;
+    size_t count;
+    size_t wanted;
+};
+
+static enum claim_step note_blocker(void *context, struct claim *claim)
+{
+    struct blocker_search *search = context;
+    if (claim->lease->waiting && claim->number >= lease_token(search->lease))
+        return CLAIM_NEXT_PATH;
+    for (size_t i = 0; i < search->count; i++)
+        if (search->found[i]->lease == claim->lease)
+            return CLAIM_NEXT;
+    search->found[search->count++] = claim;
+    return search->count == search->wanted ? CLAIM_STOP : CLAIM_NEXT;
+}
+
+static bool search_side(struct core *core, enum claim_side side, const struct claim *claim,
+                        struct blocker_search *search)
+{
+    return claims_in_conflict(core, side, claim->scope, claim->path, claim->lease->shared,
+                              note_blocker, search);
+}
+
+static bool claim_is_blocked(struct core *core, const struct claim *claim)
+{
+    struct claim *found;
+    struct blocker_search search = {claim->lease, &found, 0, 1};
+    return search_side(core, CLAIMS_HELD, claim, &search) ||
+           search_side(core, CLAIMS_WAITING, claim, &search);
+}
+
+bool queue_is_blocked(struct core *core, const struct lease *lease)
+{
+    CLAIM_EACH (claim, lease)
+        if (claim_is_blocked(core, claim))
+            return true;
+    return core->restored;
+}
+
+size_t queue_blockers(struct core *core, const struct lease *lease,
+                      struct claim *blockers[MAX_BLOCKERS])
+{
+    struct blocker_search search = {lease, blockers, 0, MAX_BLOCKERS};
+    for (enum claim_side side = CLAIMS_HELD; side <= CLAIMS_WAITING; side++)
+        CLAIM_EACH (claim, lease)
+            if (search_side(core, side, claim, &search))
+                return search.count;
+    return search.count;
+}
+
+struct candidates {
+    struct core *core;
+    struct lease **leases;
+    size_t count;
+};
+
+static enum claim_step note_candidate(void *context, struct claim *claim)
+{
+    struct candidates *candidates = context;
+    /* Whatever holds this claim up also holds up those behind it on the same path. */
+    if (claim_is_blocked(candidates->core, claim))
+        return CLAIM_NEXT_PATH;
+    if (!claim->lease->visited)
+        SCRATCH_PUSH(&candidates->core->scratch, candidates->leases, candidates->count,
+                     claim->lease);
+    claim->lease->visited = true;
+    return claim->lease->shared ? CLAIM_NEXT : CLAIM_NEXT_PATH;
+}
+
+static void grant_unless_blocked(struct core *core, struct lease *lease)
+{
+    if (!queue_is_blocked(core, lease))
+        lease_grant(core, lease, lease->terms->call);
+}
+
+/* A grant unblocks nobody, since a holder is in the way of all that it was as a waiter. So one
+ * pass is enough, in any order. */
+void queue_advance(struct core *core, const struct lease *gone)
+{
+    struct candidates candidates = {core};
+    CLAIM_EACH (claim, gone)
+        claims_in_conflict(core, CLAIMS_WAITING, claim->scope, claim->path, gone->shared,
+                           note_candidate, &candidates);
+    for (size_t i = 0; i < candidates.count; i++) {
+        candidates.leases[i]->visited = false;
+        grant_unless_blocked(core, candidates.leases[i]);
+    }
+}
+
+void queue_advance_all(struct core *core)
+{
+    ID_EACH (struct lease, lease, &core->leases, by_token)
+        if (lease->waiting)
+            grant_unless_blocked(core, lease);
+}
+
+static const char *remark_on(struct core *core, const struct lease *lease)
+{
+    const struct lease_terms *terms = lease_read_terms(lease);
+    if (lease->unused)
+        return ", released but for the work within it";
+    if (terms->lapse.serial)
+        return scratch_printf(&core->scratch, ", %s, expires in %s",
+                              terms->ending ? "ending" : "detached",
+                              text_of_duration(terms->lapse.due_ms - core->now_ms).text);
+    if (lease->session && !lease->session->peer)
+        return scratch_printf(&core->scratch, ", disconnected, expires in %s",
+                              text_of_duration(lease->session->expiry.due_ms - core->now_ms).text);
+    return "";
+}
+
+const char *queue_describe_claim(struct core *core, const struct user *reader,
+                                 const struct claim *claim)
+{
+    const struct lease *lease = claim->lease;
+    const char *path = user_may(reader, ACCESS_READ, claim->path) ? claim->path : "a folder above";
+    const char *party = party_text(core, lease_party(lease));
+    struct phrase age = text_of_duration(core->now_ms - lease->since_ms);
+    if (lease->waiting)
+        return scratch_printf(&core->scratch, "%s has waited %s for %.*s", party, age.text,
+                              PATH_SHOWN_BYTES, path);
+    return scratch_printf(&core->scratch, "%s has %s %.*s for %s (%stoken %" PRIu64 "%s)", party,
+                          lease_read_terms(lease)->version ? "pinned" : "held", PATH_SHOWN_BYTES,
+                          path, age.text, lease->shared ? "shared, " : "", lease_token(lease),
+                          remark_on(core, lease));
+}
+
+static const char *describe_blockers(struct core *core, const struct lease *lease)
+{
+    if (core->restored)
+        return scratch_printf(&core->scratch,
+                              "the server was restored from a backup, and waits %s more for older "
+                              "leases to run out",
+                              text_of_duration(core->restore_end.due_ms - core->now_ms).text);
+    struct claim *blockers[MAX_BLOCKERS];
+    size_t count = queue_blockers(core, lease, blockers);
+    const char *text = "";
+    for (size_t i = 0; i < count && i < BLOCKERS_NAMED; i++)
+        text = scratch_printf(&core->scratch, "%s%s%s", text, i ? "; " : "",
+                              queue_describe_claim(core, lease_user(lease), blockers[i]));
+    return count > BLOCKERS_NAMED ? scratch_printf(&core->scratch, "%s; and others", text) : text;
+}
+
+static const char *describe(struct core *core, void *subject, const char *waited)
+{
+    const struct lease *lease = subject;
+    const char *wanted = lease_first_claim(lease)->path;
+    if (lease->claim_count > 1)
+        wanted = scratch_printf(&core->scratch, "%s and %d more", wanted, lease->claim_count - 1);
+    const char *blockers = describe_blockers(core, lease);
+    if (waited)
+        return scratch_printf(&core->scratch, "timed out after %s waiting for %s: %s", waited,
+                              wanted, blockers);
+    return scratch_printf(&core->scratch, "waiting for %s: %s", wanted, blockers);
+}
+
+static void withdraw(struct core *core, void *subject, bool timed_out)
+{
+    (void)timed_out;
+    lease_withdraw(core, subject);
+}
+
+const struct wait_kind QUEUE_WAIT = {describe, withdraw};

@@ -1,0 +1,227 @@
+#include "server/core/series.h"
+
+#include "proto/path.h"
+#include "server/core/draft.h"
+#include "server/core/history.h"
+#include "server/core/queue.h"
+#include "server/core/watch.h"
+
+#include <assert.h>
+#include <string.h>
+
+struct series *series_find(struct core *core, const char *path)
+{
+    return NAME_FIND(&core->series, path, struct series, by_path);
+}
+
+enum status series_of_call(struct core *core, const struct call *call, enum access access,
+                           const char *path, struct series **series, struct error *error)
+{
+    if (user_check_path(call->session->user, access, path, error))
+        return status_of_failure(error->status);
+    *series = series_find(core, path);
+    if (!*series)
+        return error_set(error, STATUS_ABSENT,
+                         "no version of %s has been published; if another server wrote it, "
+                         "`copyhold adopt` takes it over",
+                         path);
+    return STATUS_OK;
+}
+
+static struct series *create(struct core *core, uint64_t id, const char *path, const char *pointer)
+{
+    size_t size = strlen(path) + 1;
+    struct series *series = must(calloc(1, sizeof *series + size));
+    series->by_path.name = memcpy(series->path, path, size);
+    series->by_id.id = id;
+    series->current = NO_VERSION;
+    series->pointer = copy_text(pointer);
+    name_map_add(&core->series, &series->by_path);
+    id_map_add(&core->series_by_id, &series->by_id);
+    return series;
+}
+
+struct series *series_new(struct core *core, const char *path, const char *pointer)
+{
+    struct series *series = create(core, state_new_id(core), path, pointer);
+    series_save(core, series);
+    return series;
+}
+
+void series_save(struct core *core, const struct series *series)
+{
+    Ledger__Series row = LEDGER__SERIES__INIT;
+    row.path = (char *)series->path;
+    row.current = series->current;
+    row.pointer = series->pointer;
+    row.pointer_unwritten = series->pointer_unwritten;
+    row.switches = (Wire__Switched **)series->switches;
+    row.n_switches = series->switch_count;
+    STATE_SAVE(core, series->by_id.id, SERIES, series, &row);
+}
+
+static void remember_switch(struct series *series, const Wire__Switched *switched)
+{
+    if (series->switch_count == SWITCHES_KEPT) {
+        free_message(series->switches[0]);
+        memmove(series->switches, series->switches + 1,
+                --series->switch_count * sizeof *series->switches);
+    }
+    series->switches[series->switch_count++] = copy_message(switched);
+}
+
+void series_switch(struct core *core, struct version *version, const Wire__Party *by)
+{
+    struct series *series = version->series;
+    Wire__Switched switched = WIRE__SWITCHED__INIT;
+    /* An id, so that a watcher's cursor stays good if the series is forgotten and made again. */
+    switched.serial = state_new_id(core);
+    switched.number = version_number(version);
+    switched.previous = series->current;
+    switched.time_ms = core->wall_ms;
+    remember_switch(series, &switched);
+    series->current = switched.number;
+    version->doomed = false;
+    version_save(core, version);
+    series_save(core, series);
+
+    const char *previous = switched.previous == NO_VERSION
+                               ? "none"
+                               : scratch_printf(&core->scratch, "%" PRId64, switched.previous);
+    history_add(core, "switch", by, series->path, "from %s to %" PRId64, previous, switched.number);
+    watchers_tell(core, series);
+}
+
+void series_forget(struct core *core, struct series *series)
+{
+    ID_EACH (struct version, version, &series->versions, by_number)
+        version_forget(core, version);
+    state_delete(core, series->by_id.id);
+    name_map_remove(&core->series, &series->by_path);
+    id_map_remove(&core->series_by_id, &series->by_id);
+    for (size_t i = 0; i < series->switch_count; i++)
+        free_message(series->switches[i]);
+    free(series->pointer);
+    free(series);
+}
+
+bool series_load(struct core *core, uint64_t id, const Ledger__Row *loaded)
+{
+    struct error error;
+    const Ledger__Series *row = loaded->series;
+    if (path_check(row->path, &error) || series_find(core, row->path))
+        return false;
+    struct series *series = create(core, id, row->path, row->pointer);
+    series->current = row->current;
+    series->pointer_unwritten = row->pointer_unwritten;
+    for (size_t i = 0; i < row->n_switches; i++)
+        remember_switch(series, row->switches[i]);
+    return true;
+}
+
+struct version *version_find(struct core *core, uint64_t id)
+{
+    return ID_FIND(&core->versions, id, struct version, by_id);
+}
+
+struct version *version_numbered(const struct series *series, int64_t number)
+{
+    return ID_FIND(&series->versions, (uint64_t)number, struct version, by_number);
+}
+
+enum status version_published(const struct series *series, int64_t number, struct version **version,
+                              struct error *error)
+{
+    *version = version_numbered(series, number);
+    if (*version && (*version)->state == WIRE__VERSION_STATE__PUBLISHED)
+        return STATUS_OK;
+    if (series->current == NO_VERSION)
+        return error_set(error, STATUS_ABSENT, "no version of %s has been published", series->path);
+    const char *why = !*version                                         ? "does not exist"
+                      : (*version)->state == WIRE__VERSION_STATE__DRAFT ? "is only a draft"
+                                                                        : "is being dropped";
+    return error_set(error, STATUS_ABSENT,
+                     "version %" PRId64 " of %s %s; the current one is %" PRId64
+                     ", and `copyhold versions` lists the rest",
+                     number, series->path, why, series->current);
+}
+
+static struct version *create_version(struct core *core, uint64_t id, struct series *series,
+                                      int64_t number)
+{
+    struct version *version = NEW(struct version);
+    version->by_id.id = id;
+    version->by_number.id = (uint64_t)number;
+    version->series = series;
+    list_init(&version->writers);
+    id_map_add(&core->versions, &version->by_id);
+    id_map_add(&series->versions, &version->by_number);
+    return version;
+}
+
+struct version *version_new_draft(struct core *core, struct series *series, int64_t number)
+{
+    struct version *version = create_version(core, state_new_id(core), series, number);
+    version_save(core, version);
+    return version;
+}
+
+void version_save(struct core *core, const struct version *version)
+{
+    Ledger__Version row = LEDGER__VERSION__INIT;
+    row.series = version->series->by_id.id;
+    row.number = version_number(version);
+    row.state = version->state;
+    row.published_ms = version->published_ms;
+    row.pointed = version->pointed;
+    row.doomed = version->doomed;
+    STATE_SAVE(core, version->by_id.id, VERSION, version, &row);
+}
+
+void version_doom(struct core *core, struct version *version)
+{
+    assert(version_number(version) != version->series->current);
+    version->doomed = true;
+    if (version->pins == 0 && !version->pointed)
+        version->state = WIRE__VERSION_STATE__DROPPING;
+    version_save(core, version);
+}
+
+void version_forget(struct core *core, struct version *version)
+{
+    assert(version->files.count == 0 && version->pins == 0);
+    writers_end(core, &version->writers, offsetof(struct writer, in_version));
+    state_delete(core, version->by_id.id);
+    id_map_remove(&core->versions, &version->by_id);
+    id_map_remove(&version->series->versions, &version->by_number);
+    free(version);
+}
+
+static enum claim_step take_first(void *context, struct claim *claim)
+{
+    *(struct claim **)context = claim;
+    return CLAIM_STOP;
+}
+
+const char *version_describe_pin(struct core *core, const struct user *reader,
+                                 const struct version *version)
+{
+    struct claim *pin = NULL;
+    claims_in_conflict(core, CLAIMS_HELD, version->by_id.id, version->series->path, false,
+                       take_first, &pin);
+    return pin ? queue_describe_claim(core, reader, pin) : "the pointer file names it";
+}
+
+bool version_load(struct core *core, uint64_t id, const Ledger__Row *loaded)
+{
+    const Ledger__Version *row = loaded->version;
+    struct series *series = ID_FIND(&core->series_by_id, row->series, struct series, by_id);
+    if (!series || row->number < 0 || version_numbered(series, row->number))
+        return false;
+    struct version *version = create_version(core, id, series, row->number);
+    version->state = row->state;
+    version->published_ms = row->published_ms;
+    version->pointed = row->pointed;
+    version->doomed = row->doomed;
+    return true;
+}

@@ -1,0 +1,42 @@
+/* Users: who may connect, what they may see and change, and how much they may have. */
+#ifndef CORE_USER_H
+#define CORE_USER_H
+
+#include "server/core/state.h"
+
+struct user {
+    struct name_node by_name;
+    struct name_node by_token;  /* In its map only while the user may connect. */
+    char token_sha256[65];      /* In hex. "" once removed: what they held runs out by itself. */
+    uint64_t id;                /* Of the row, or 0. */
+    Wire__UserInfo *info;       /* The name and the rights. */
+    uint64_t used[QUOTA_KINDS]; /* Against the quotas. */
+};
+
+enum access { ACCESS_READ, ACCESS_WRITE };
+
+/* The user whose token this is, or NULL. */
+struct user *user_authenticate(struct core *core, const char *token);
+
+/* Makes one that cannot connect if there is none, for rows that outlived their user. */
+struct user *user_named(struct core *core, const char *name);
+
+bool user_may(const struct user *user, enum access access, const char *path);
+
+/* Checks that a client's path is canonical, and that the user has the right to it. */
+enum status user_check_path(const struct user *user, enum access access, const char *path,
+                            struct error *error);
+
+enum status user_check_admin(const struct user *user, const char *deed, struct error *error);
+
+/* Refuses, naming the setting, if `amount` more would be over the quota. Takes nothing. */
+enum status user_check_quota(const struct core *core, const struct user *user, enum quota quota,
+                             uint64_t amount, struct error *error);
+
+void users_add_admin(struct core *core);
+void users_free(struct core *core);
+
+handler user_handle_add, user_handle_remove;
+loader user_load;
+
+#endif

@@ -1,0 +1,39 @@
+/* The state directory:
+ *
+ *     lock        held by the running server
+ *     ledger.db   and SQLite's log beside it
+ *     identity    the administrator's token, and the port that was picked
+ *     tls.pem     the server's own key and certificate
+ *     socket      unless it listens on TCP
+ *     connect     for clients; written anew, to the same effect, at each start */
+#ifndef SERVER_HOME_H
+#define SERVER_HOME_H
+
+#include "proto/connect_file.h"
+#include "server/config.h"
+#include "server/ledger/ledger.h"
+#include "server/net/net.h"
+
+struct home {
+    char *path; /* Absolute. */
+    int lock_fd;
+    bool has_identity; /* So there must be a ledger too. */
+    char token[TOKEN_TEXT_BYTES];
+    uint64_t port;               /* The one that port 0 stands for, or 0. */
+    struct connect_file connect; /* Once it listens. */
+    struct scratch memory;
+};
+
+/* Makes the directory if need be, and locks it. Call home_close() on failure too. */
+enum status home_open(const char *path, struct home *home, struct error *error);
+
+enum status home_open_ledger(struct home *home, bool takeover, struct ledger **ledger,
+                             struct error *error);
+
+/* Starts to listen, then writes the connect file. */
+enum status home_listen(struct home *home, const struct config *config, struct net *net,
+                        struct error *error);
+
+void home_close(struct home *home);
+
+#endif

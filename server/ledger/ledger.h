@@ -1,0 +1,40 @@
+/* What survives a restart: numbered rows of bytes, changed in atomic, durable batches.
+ *
+ * The order of calls is ledger_open(), ledger_load(), then ledger_write() any number of times. One
+ * thread at a time may use a ledger. It never looks inside a row. */
+#ifndef LEDGER_LEDGER_H
+#define LEDGER_LEDGER_H
+
+#include "server/base/batch.h"
+
+enum { LEDGER_FORMAT = 1, SERVER_ID_BYTES = 33 };
+
+struct ledger;
+
+struct ledger_options {
+    const char *path;
+    const char
+        *host; /* This machine. A ledger refuses another than its last, without `takeover`. */
+    bool takeover;
+    bool create; /* If false, a missing or empty ledger is STATUS_ABSENT. */
+};
+
+enum status ledger_open(const struct ledger_options *options, struct ledger **ledger,
+                        struct error *error);
+
+/* Made with the ledger, and kept by its backups. */
+const char *ledger_server_id(const struct ledger *ledger);
+
+typedef enum status ledger_visitor(void *context, const struct batch_row *row, struct error *error);
+
+/* Visits every row, in rising order. A damaged one fails the load. */
+enum status ledger_load(struct ledger *ledger, ledger_visitor *visit, void *context,
+                        struct error *error);
+
+/* Returns once the batch would survive a power cut. After a failure it may or may not have been
+ * stored, and nothing more may be written. */
+enum status ledger_write(struct ledger *ledger, const struct batch *batch, struct error *error);
+
+void ledger_close(struct ledger *ledger); /* Accepts NULL. */
+
+#endif
