@@ -9,7 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { SHA256_BYTES = 32 };
+enum { SHA256_BYTES = 32, MOST_WARNINGS = 5 };
 
 typedef copyhold_status path_function(copyhold_session *session, const char *path,
                                       const copyhold_file_options *options);
@@ -53,6 +53,20 @@ static void print_file(void *context, const copyhold_file *file)
                 *file->detail ? ": " : "", file->detail);
 }
 
+static void note_read(void *context, const copyhold_file *file)
+{
+    static int warnings;
+    if (call_has(context, OPTION_JSON))
+        add_file(context, file);
+    if (file->state != COPYHOLD_FILE_UNVERIFIED || warnings > MOST_WARNINGS)
+        return;
+    if (++warnings > MOST_WARNINGS)
+        output_notice("warning: more files are unverified; `copyhold ls -r` lists them");
+    else
+        output_notice("warning: %s is unverified: it has no seal, so it was read as it is",
+                      file->path);
+}
+
 copyhold_file_options files_options(struct call *call)
 {
     copyhold_file_options options = COPYHOLD_FILE_OPTIONS_INIT;
@@ -66,6 +80,13 @@ copyhold_file_options files_options(struct call *call)
         json_object_set_new(call->result, "files", json_array());
         options.each_file = add_file;
     }
+    return options;
+}
+
+static copyhold_file_options read_options(struct call *call)
+{
+    copyhold_file_options options = files_options(call);
+    options.each_file = note_read;
     return options;
 }
 
@@ -134,7 +155,7 @@ copyhold_status command_read(struct call *call)
     struct supervisor supervisor;
     copyhold_status status = supervisor_open(&supervisor, call);
     copyhold_action action = supervisor_action(&supervisor);
-    copyhold_file_options options = files_options(call);
+    copyhold_file_options options = read_options(call);
     supervisor.transparent = true;
     if (!status)
         status = copyhold_read(call->session, call->operands[0], &action, &options);
@@ -175,7 +196,7 @@ static copyhold_status get_unnamed(struct call *call, FILE **file)
     copyhold_status status;
     if (mkdtemp(folder)) {
         char *path = format("%s/file", folder);
-        copyhold_file_options options = files_options(call);
+        copyhold_file_options options = read_options(call);
         status = copyhold_get(call->session, call->operands[0], path, &options);
         if (!status && !(*file = fopen(path, "rbe")))
             status = fail(COPYHOLD_IO, "cannot open %s: %s", path, strerror(errno));
@@ -217,7 +238,7 @@ copyhold_status command_get(struct call *call)
 {
     if (strcmp(call->operands[1], "-") == 0)
         return get_to_stdout(call);
-    copyhold_file_options options = files_options(call);
+    copyhold_file_options options = read_options(call);
     copyhold_status status = call_connect(call);
     return status ? status
                   : copyhold_get(call->session, call->operands[0], call->operands[1], &options);

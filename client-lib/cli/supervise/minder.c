@@ -10,7 +10,7 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { LONGEST_SLEEP_MS = 50 };
+enum { LONGEST_SLEEP_MS = 50, SHORTEST_LEAD_MS = 5, LONGEST_LEAD_MS = 500 };
 
 static void note_doubt(struct minder *minder, copyhold_state state)
 {
@@ -28,6 +28,10 @@ static void follow(struct minder *minder)
     struct leash *leash = minder->watchdog->leash;
     int64_t until_ms = 0;
     copyhold_state state = copyhold_lease_state(minder->lease, &until_ms);
+    /* A busy machine may be slow to run the watchdog, so it gets a twentieth of the TTL. */
+    int64_t lead_ms = (until_ms - now_ms()) / 20;
+    if (lead_ms > minder->lead_ms)
+        minder->lead_ms = lead_ms < LONGEST_LEAD_MS ? lead_ms : LONGEST_LEAD_MS;
     until_ms -= minder->lead_ms;
     /* Only a valid lease can buy the group more time. */
     if (until_ms < leash->run_until_ms ||
@@ -56,6 +60,7 @@ copyhold_status minder_start(struct minder *minder)
 {
     minder->verdict = COPYHOLD_OK;
     minder->doubted_since_ms = 0;
+    minder->lead_ms = SHORTEST_LEAD_MS;
     follow(minder);
     int cause = pipe2(minder->quit, O_CLOEXEC) < 0 ? errno : 0;
     if (!cause) {

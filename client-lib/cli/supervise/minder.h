@@ -10,16 +10,16 @@
 struct minder {
     const copyhold_lease *lease; /* NULL while the thread is not running. */
     const struct watchdog *watchdog;
-    int64_t lead_ms;     /* The group is stopped this long before the lease runs out. */
     int64_t patience_ms; /* How long a doubt may last. */
 
     pthread_t thread;
     int quit[2];              /* A pipe. Closing its writing end stops the thread. */
+    int64_t lead_ms;          /* The group is stopped this long before the lease runs out. */
     int64_t doubted_since_ms; /* 0 while the lease is valid. */
     atomic_int verdict;       /* COPYHOLD_OK, until COPYHOLD_LOST or COPYHOLD_UNREACHABLE. */
 };
 
-/* Set the first four fields, then call this. */
+/* Set the first three fields, then call this. */
 copyhold_status minder_start(struct minder *minder);
 void minder_stop(struct minder *minder);
 

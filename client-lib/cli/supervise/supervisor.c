@@ -14,10 +14,8 @@
 #include <unistd.h>
 
 enum {
-    DEFAULT_TTL_MS = 30000,
     DEFAULT_WAIT_MS = 600000,
     DEFAULT_GRACE_MS = 2000,
-    LONGEST_LEAD_MS = 500,
     LAST_WORDS_MS = 1000,
     TICK_MS = 50,
     SLOW_DEATH_MS = 5000,
@@ -140,11 +138,8 @@ static copyhold_status mind(struct supervisor *supervisor, const copyhold_lease 
     if (!supervisor->token_hidden)
         supervisor_export(supervisor, "COPYHOLD_TOKEN",
                           number_phrase((int64_t)copyhold_lease_token(lease)).text);
-    /* A busy machine may be slow to run the watchdog. */
-    int64_t lead_ms = call_number(supervisor->call, OPTION_TTL, DEFAULT_TTL_MS) / 20;
     minder->lease = lease;
     minder->watchdog = &supervisor->watchdog;
-    minder->lead_ms = lead_ms < LONGEST_LEAD_MS ? lead_ms : LONGEST_LEAD_MS;
     minder->patience_ms = call_number(supervisor->call, OPTION_WAIT, DEFAULT_WAIT_MS);
     return minder_start(minder);
 }
