@@ -53,7 +53,7 @@ static enum status begin(struct acquisition *call, copyhold_session *session,
     if (status)
         return status;
     if (!result)
-        return error_set(error, STATUS_INVALID, "the place for the lease is NULL");
+        return error_set(error, STATUS_INVALID, "the argument `lease` or `token` is NULL");
     if (call->options.hold_limit_ms < 0)
         return error_set(error, STATUS_INVALID, "the hold limit is negative; 0 means none");
     call->request.shared = call->options.shared;

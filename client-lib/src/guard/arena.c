@@ -10,7 +10,11 @@
 #include <string.h>
 #include <sys/param.h>
 
+#ifdef __SANITIZE_ADDRESS__
+enum { BLOCK_BYTES = 0 }; /* A block apiece, so that the sanitizer sees where each ends. */
+#else
 enum { BLOCK_BYTES = 32 * 1024 };
+#endif
 
 struct arena_block {
     struct arena_block *older;

@@ -32,7 +32,7 @@ static Wire__FileState wire_state(const struct item *item)
     }
 }
 
-static void describe(struct item *item, struct wire_item *wire)
+static void describe(struct item *item, bool is_repair, struct wire_item *wire)
 {
     *wire = (struct wire_item){WIRE__CHANGE__INIT, WIRE__SEAL__INIT};
     wire->change.path = (char *)item->key;
@@ -41,7 +41,7 @@ static void describe(struct item *item, struct wire_item *wire)
         wire->change.real_path = (char *)item->real_key;
     if (item->folder)
         wire->change.folder = (char *)item->folder;
-    if (wire->change.state != WIRE__FILE_STATE__SEALED)
+    if (is_repair || wire->change.state != WIRE__FILE_STATE__SEALED)
         return;
     if (item->folder && item->staged)
         wire->change.staged = (char *)item->staged;
@@ -62,7 +62,7 @@ static enum status fill_page(struct guard *guard, const struct list *items, size
         return guard_no_memory(guard);
     size_t count = 0;
     for (size_t size_bytes = 0; count < limit && size_bytes < PAGE_BYTES; count++) {
-        describe(items->at[first + count], &wire[count]);
+        describe(items->at[first + count], commit->repair, &wire[count]);
         commit->changes[count] = &wire[count].change;
         size_bytes += wire__change__get_packed_size(&wire[count].change);
     }

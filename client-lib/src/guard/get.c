@@ -111,8 +111,8 @@ copyhold_status copyhold_get_bytes(copyhold_session *session, const char *source
     struct survey survey;
     enum status status = guard_open(&guard, session, source, options);
     if (!bytes || !count)
-        return guard_close(&guard,
-                           guard_fail(&guard, STATUS_INVALID, "the place for the bytes is NULL"));
+        return guard_close(
+            &guard, guard_fail(&guard, STATUS_INVALID, "the argument `bytes` or `count` is NULL"));
     *bytes = NULL;
     *count = 0;
     if (!status)

@@ -5,13 +5,15 @@
 #include "client-lib/src/guard/names.h"
 #include "client-lib/store/digest.h"
 
-/* A rename that cannot replace takes one round to find that out, and one to evict and try again. */
-enum { PROMPT_ROUNDS = 2 };
+/* Rounds with no pause: to find that rename cannot replace, to try again after the eviction, and to
+ * see a rescue through. */
+enum { PROMPT_ROUNDS = 3 };
 
 /* What a round found should be done about the items that are not yet installed. */
 struct remedies {
     struct list evict;   /* Items whose final name holds the old file. */
     struct list prove;   /* Items whose staged file has gone, perhaps to its final name. */
+    struct list rescue;  /* Items whose staged file has gone, and has no final name either. */
     struct list parents; /* Folders that a rename may have missed. */
 };
 
@@ -26,18 +28,48 @@ static enum status rename_all(struct guard *guard, struct store_move *moves, siz
     return status || !count ? status : store_rename(guard->store, moves, count, &guard->error);
 }
 
-static enum status evict(struct guard *guard, const struct list *items)
+static const char *trash_path(struct guard *guard, const struct item *item)
+{
+    return arena_printf(&guard->arena, "%s/" TRASH_FOLDER "/%s", key_path(item->folder),
+                        item->leaf);
+}
+
+/* Renames each final name into the trash, or with `is_back` the reverse. */
+static enum status swap_with_trash(struct guard *guard, const struct list *items, bool is_back)
 {
     struct store_move *moves = arena_array(&guard->arena, items->count, sizeof *moves);
     if (!moves)
         return guard_no_memory(guard);
     for (size_t i = 0; i < items->count; i++) {
         const struct item *item = items->at[i];
-        moves[i].from = key_path(item->key);
-        moves[i].to = arena_printf(&guard->arena, "%s/" TRASH_FOLDER "/%s", key_path(item->folder),
-                                   item->leaf);
+        const char *final = key_path(item->key), *trash = trash_path(guard, item);
+        moves[i] = is_back ? (struct store_move){trash, final} : (struct store_move){final, trash};
     }
     return rename_all(guard, moves, items->count);
+}
+
+static enum status evict(struct guard *guard, const struct list *items)
+{
+    return swap_with_trash(guard, items, false);
+}
+
+/* The writer whom we are repairing may have a rename that replaces, though ours does not. If that
+ * came between our look and our eviction, what we evicted was the new file. */
+static enum status rescue(struct guard *guard, const struct list *items)
+{
+    for (size_t i = 0; i < items->count; i++) {
+        struct item *item = items->at[i];
+        item->file.path = trash_path(guard, item);
+    }
+    struct list found = {0};
+    enum status status = items_run(guard, store_prove, items);
+    for (size_t i = 0; i < items->count; i++) {
+        struct item *item = items->at[i];
+        if (item->file.verdict == STORE_WHOLE)
+            list_add(&guard->arena, &found, item);
+        verdict_set(&item->file, STORE_NO_FILE, "under neither its staged nor its final name");
+    }
+    return status ? status : swap_with_trash(guard, &found, true);
 }
 
 static enum status removal_round(struct guard *guard, struct list *pending)
@@ -70,7 +102,7 @@ static enum status find_remedies(struct guard *guard, const struct list *pending
         if (entries[i].kind == STORE_MISSING) {
             item->file.path = key_path(item->key);
             item->file.seal = item->seal;
-            list_add(arena, &remedies->prove, item);
+            list_add(arena, holds_file(item) ? &remedies->prove : &remedies->rescue, item);
         } else if (item->kind == STORE_MISSING) {
             list_add(arena, &remedies->parents, arena_parent(arena, item->key));
         } else if (holds_file(item) && item->file.verdict == STORE_MISMATCH) {
@@ -114,6 +146,8 @@ static enum status write_round(struct guard *guard, struct list *pending)
     status = find_remedies(guard, pending, &remedies);
     if (!status)
         status = evict(guard, &remedies.evict);
+    if (!status)
+        status = rescue(guard, &remedies.rescue);
     if (!status)
         status = guard_on_keys(guard, store_make_folders, &remedies.parents);
     if (!status)

@@ -21,8 +21,8 @@ static enum status add_removal(struct guard *guard, struct change *change, const
 
 static bool is_already_removed(const struct item *item)
 {
-    return item->state == COPYHOLD_FILE_REMOVED && item->record->n_unfinished == 0 &&
-           item->kind == STORE_MISSING;
+    return item->state == COPYHOLD_FILE_REMOVED && item->record &&
+           item->record->n_unfinished == 0 && item->kind == STORE_MISSING;
 }
 
 static enum status remove_leased(struct guard *guard, struct change *change)

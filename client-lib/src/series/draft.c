@@ -131,7 +131,7 @@ copyhold_status copyhold_draft_open(copyhold_session *session, const char *serie
     enum status status = series_open(&guard, session, series, options, &ours);
     if (!draft)
         return guard_close(&guard,
-                           guard_fail(&guard, STATUS_INVALID, "the place for the draft is NULL"));
+                           guard_fail(&guard, STATUS_INVALID, "the argument `draft` is NULL"));
     *draft = NULL;
     if (!status)
         status = draft_open(&guard, version, &ours);
@@ -143,7 +143,7 @@ static enum status reopen(struct guard *guard, const copyhold_draft *draft,
 {
     if (!draft) {
         *guard = (struct guard){0};
-        return guard_fail(guard, STATUS_INVALID, "the draft is NULL");
+        return guard_fail(guard, STATUS_INVALID, "the argument `draft` is NULL");
     }
     enum status status = series_open(guard, draft->session, draft->series, theirs, ours);
     guard->draft = draft->share;

@@ -1,4 +1,5 @@
 /* copyhold_publish(): every rank writes its share, rank 0 switches, and all hear how that went. */
+#include "client-lib/src/api.h"
 #include "client-lib/src/guard/put.h"
 #include "client-lib/src/guard/sources.h"
 #include "client-lib/src/job.h"
@@ -13,10 +14,10 @@ static enum status read_sources(struct guard *guard, int64_t version, const char
                                 size_t count, struct sources *sources)
 {
     struct arena *arena = &guard->arena;
-    enum status status = STATUS_OK;
+    enum status status = count ? api_require(names, "sources", &guard->error) : STATUS_OK;
     for (size_t i = 0; i < count && !status; i++) {
         const char *name;
-        status = sources_name(guard, names ? names[i] : NULL, &name);
+        status = sources_name(guard, names[i], &name);
         if (status)
             break;
         const char *real = arena_printf(arena, "v%" PRId64 "/%s", version, name);

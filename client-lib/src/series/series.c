@@ -3,6 +3,7 @@
 
 #include "client-lib/src/api.h"
 #include "client-lib/src/guard/repair.h"
+#include "client-lib/src/job.h"
 
 #include <inttypes.h>
 #include <sys/param.h>
@@ -15,7 +16,11 @@ enum status series_open(struct guard *guard, copyhold_session *session, const ch
     *ours = (copyhold_version_options)COPYHOLD_VERSION_OPTIONS_INIT;
     *guard = (struct guard){0};
     enum status status = api_read_options(ours, theirs, "copyhold_version_options", &guard->error);
-    return status ? status : guard_open(guard, session, path, ours->files);
+    if (!status)
+        status = guard_open(guard, session, path, ours->files);
+    if (!status && ours->job && job_session(ours->job) != session)
+        return guard_fail(guard, STATUS_INVALID, "the job was joined by another session");
+    return status;
 }
 
 enum status series_check_number(struct guard *guard, int64_t number)
@@ -85,7 +90,7 @@ copyhold_status copyhold_current(copyhold_session *session, const char *series, 
     enum status status = guard_open_waiting(&guard, session, series, wait);
     if (!version)
         return guard_close(&guard,
-                           guard_fail(&guard, STATUS_INVALID, "the place for the version is NULL"));
+                           guard_fail(&guard, STATUS_INVALID, "the argument `version` is NULL"));
     const Wire__Series *found = NULL;
     if (!status)
         status = get_published(&guard, &found);
@@ -112,7 +117,7 @@ copyhold_status copyhold_pin(copyhold_session *session, const char *series, int6
     enum status status = guard_open_waiting(&guard, session, series, wait);
     if (!pin)
         return guard_close(&guard,
-                           guard_fail(&guard, STATUS_INVALID, "the place for the pin is NULL"));
+                           guard_fail(&guard, STATUS_INVALID, "the argument `pin` is NULL"));
     if (!status && version != COPYHOLD_CURRENT)
         status = series_check_number(&guard, version);
     if (!status)
@@ -156,7 +161,6 @@ copyhold_status copyhold_watch(copyhold_session *session, const char *series, ui
     struct guard guard;
     enum status status = guard_open_waiting(&guard, session, series, wait);
     if (!status && (!cursor || !version))
-        status =
-            guard_fail(&guard, STATUS_INVALID, "the cursor or the place for the version is NULL");
+        status = guard_fail(&guard, STATUS_INVALID, "the argument `cursor` or `version` is NULL");
     return guard_close(&guard, status ? status : watch(&guard, cursor, version));
 }
