@@ -240,7 +240,7 @@ bool call_load_answer(struct core *core, uint64_t id, const Ledger__Row *loaded)
     return true;
 }
 
-void calls_free(struct core *core, struct session *session)
+void calls_drop(struct core *core, struct session *session)
 {
     for (uint32_t slot = 0; slot < session->call_count; slot++) {
         if (session->calls[slot])

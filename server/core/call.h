@@ -61,7 +61,7 @@ void call_withdraw(struct core *core, struct call *call);
 void call_restore(struct core *core, struct session *session, uint32_t slot, uint64_t id,
                   const Wire__Reply *reply);
 
-void calls_free(struct core *core, struct session *session);
+void calls_drop(struct core *core, struct session *session);
 
 /* Sends a reply that belongs to no slot. */
 void reply_send(struct core *core, struct peer *peer, uint64_t id, const Wire__Reply *reply,

@@ -197,7 +197,7 @@ void lease_enter(struct core *core, struct lease *lease, uint64_t token)
     lease_user(lease)->used[QUOTA_LEASES]++;
 }
 
-void lease_grant(struct core *core, struct lease *lease, struct call *call)
+void lease_award(struct core *core, struct lease *lease, struct call *call)
 {
     if (lease->waiting)
         dequeue(core, lease);

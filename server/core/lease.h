@@ -101,7 +101,7 @@ void lease_nest(struct lease *lease, struct lease *parent);
 void lease_enter(struct core *core, struct lease *lease, uint64_t token);
 
 /* Gives it a token, records it and answers `call`. */
-void lease_grant(struct core *core, struct lease *lease, struct call *call);
+void lease_award(struct core *core, struct lease *lease, struct call *call);
 
 /* Puts it in line, and takes it out again and frees it. */
 void lease_enqueue(struct core *core, struct lease *lease, struct call *call);

@@ -108,7 +108,7 @@ enum status lease_handle_acquire(struct core *core, struct call *call, const Wir
 
     if (queue_is_blocked(core, lease))
         return wait_in_line(core, call, lease, request->wait_ms, error);
-    lease_grant(core, lease, call);
+    lease_award(core, lease, call);
     return STATUS_OK;
 }
 

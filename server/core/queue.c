@@ -80,7 +80,7 @@ static enum claim_step note_candidate(void *context, struct claim *claim)
 static void grant_unless_blocked(struct core *core, struct lease *lease)
 {
     if (!queue_is_blocked(core, lease))
-        lease_grant(core, lease, lease->terms->call);
+        lease_award(core, lease, lease->terms->call);
 }
 
 /* A grant unblocks nobody, since a holder is in the way of all that it was as a waiter. So one

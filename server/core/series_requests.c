@@ -77,7 +77,7 @@ enum status series_handle_pin(struct core *core, struct call *call, const Wire__
     const char *path = series->path;
     struct lease *lease = lease_new(core, call->session, version->by_id.id, &path, 1, true);
     lease_terms(lease)->version = version;
-    lease_grant(core, lease, call);
+    lease_award(core, lease, call);
     return STATUS_OK;
 }
 

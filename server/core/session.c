@@ -209,7 +209,7 @@ void session_end(struct core *core, struct session *session, const char *loss)
     members_end_with_session(core, session, loss);
     writers_end(core, &session->writers, offsetof(struct writer, in_session));
     leases_end_with_session(core, session, loss);
-    calls_free(core, session);
+    calls_drop(core, session);
 
     state_delete(core, session->by_id.id);
     timer_cancel(core, &session->expiry);
