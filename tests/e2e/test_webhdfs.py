@@ -1,6 +1,5 @@
 """What the WebHDFS driver does on a real cluster, beyond what every store must."""
 
-import json
 import os
 from concurrent.futures import ThreadPoolExecutor
 
@@ -14,12 +13,6 @@ from support.stores import AWKWARD_NAMES, AWKWARD_SIZES
 @pytest.fixture
 def tool(webhdfs_store):
     with webhdfs_store.tool() as opened:
-        yield opened
-
-
-@pytest.fixture
-def proxied(hdfs_proxy):
-    with StoreTool("webhdfs", hdfs_proxy.address) as opened:
         yield opened
 
 
@@ -78,20 +71,6 @@ def test_a_checksum_that_cannot_be_matched_gives_way_to_reading(
     assert verdicts(proxied.prove(sealed)) == ["whole"]
     assert hdfs_proxy.seen("OPEN data")
     assert verdicts(proxied.prove(forged)) == ["mismatch"]
-
-
-def test_an_upload_makes_every_replica_sync_its_disk(hdfs, tool, file, weights):
-    def syncs():
-        port = hdfs.blocks(file["path"])["lastLocatedBlock"]["locations"][0]["infoPort"]
-        beans = hdfs.send("GET", f"127.0.0.1:{port}", "/jmx?qry=Hadoop:name=DataNodeActivity*,*")
-        return sum(bean["FsyncCount"] for bean in json.loads(beans)["beans"])
-
-    tool.upload({**file, "path": file["path"] + "2"})
-    hdfs.write(file["path"], weights.read_bytes())
-    before = syncs()
-    hdfs.write(file["path"], weights.read_bytes())
-    tool.upload({**file, "path": file["path"] + "3"})
-    wait_until(lambda: syncs() >= before + 3 * 3, "three replicas of three blocks to be synced")
 
 
 def test_a_listing_is_paged_from_any_name(hdfs, hdfs_folder, proxied, hdfs_proxy):

@@ -11,9 +11,8 @@ UNKNOWN_OP = exception_reply("IllegalArgumentException", "Invalid value for para
 
 
 @pytest.fixture
-def tool(hdfs_proxy):
-    with StoreTool("webhdfs", hdfs_proxy.address) as opened:
-        yield opened
+def tool(proxied):
+    return proxied
 
 
 @pytest.fixture
@@ -116,6 +115,11 @@ def test_a_file_replaced_during_a_download_is_not_spliced(hdfs, tool, hdfs_proxy
         return reply
 
     hdfs_proxy.on("OPEN data", replace, times=1)
+    assert tool.download(stored)[0]["verdict"] == "pending"
+
+
+def test_an_older_file_from_a_datanode_is_not_spliced(tool, hdfs_proxy, stored):
+    hdfs_proxy.on("OPEN data", lambda _: Reply(200, b"old"), times=1)
     assert tool.download(stored)[0]["verdict"] == "pending"
 
 

@@ -14,6 +14,7 @@ import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.EnumSet;
 import java.util.List;
+import org.apache.commons.lang3.reflect.FieldUtils;
 import org.apache.hadoop.conf.Configuration;
 import org.apache.hadoop.crypto.key.KeyProvider;
 import org.apache.hadoop.fs.Path;
@@ -31,6 +32,7 @@ import org.apache.hadoop.hdfs.server.datanode.DataNode;
 import org.apache.hadoop.hdfs.server.datanode.DataNodeTestUtils;
 import org.apache.hadoop.hdfs.server.namenode.NameNode;
 import org.apache.hadoop.hdfs.server.namenode.NameNodeAdapter;
+import org.apache.hadoop.metrics2.lib.MutableCounterLong;
 import org.apache.hadoop.security.UserGroupInformation;
 import org.apache.hadoop.security.token.Token;
 
@@ -87,6 +89,9 @@ public final class Cluster {
         case "token" -> {
             return files().getDelegationToken("nobody").encodeToUrlString();
         }
+        case "syncs" -> {
+            return String.valueOf(syncs());
+        }
         case "cancel-token" -> cancelToken(args[0]);
         case "corrupt" -> corrupt(new Path(args[0]), Integer.parseInt(args[1]));
         case "encryption-zone" -> makeEncryptionZone(new Path(args[0]));
@@ -129,6 +134,16 @@ public final class Cluster {
 
     private DistributedFileSystem files() throws IOException {
         return cluster.getFileSystem(activeIndex());
+    }
+
+    /** How often the DataNodes have synced a block. Their JMX view lags by ten seconds. */
+    private long syncs() throws IllegalAccessException {
+        long total = 0;
+        for (DataNode node : cluster.getDataNodes()) {
+            Object counter = FieldUtils.readField(node.getMetrics(), "fsyncCount", true);
+            total += ((MutableCounterLong) counter).value();
+        }
+        return total;
     }
 
     private void cancelToken(String encoded) throws IOException {

@@ -8,5 +8,5 @@ hdfs-deps:
 	$Q$(INSTALL_DEPS) hdfs
 
 test-hdfs: test-programs ## Test on HDFS with failover, observers, Kerberos, TLS, encryption and HttpFS
-	$Q$(INSTALL_DEPS) hdfs kerberos
+	$Q$(INSTALL_DEPS) hdfs hdfs-suites
 	$Q$(PYTEST) tests/hdfs -q $(ARGS)

@@ -40,3 +40,16 @@ def test_an_open_file_is_seen_to_be_open(hdfs, store, tool):
     assert [tool.download(file)[0]["verdict"], tool.prove(file)[0]["verdict"]] == ["pending"] * 2
     writer.communicate()
     assert tool.download(file)[0]["verdict"] == "whole"
+
+
+def test_the_gateway_overwrites_unless_told_not_to(hdfs, gateway, scene):
+    address = gateway.removeprefix("webhdfs://")
+    hdfs.write(scene.bare, b"another writer's")
+    hdfs.send("PUT", address, hdfs.target(scene.bare, "CREATE", data="true"), b"late")
+    assert hdfs.read(scene.bare) == b"late"
+
+    scene.url = gateway + scene.guarded
+    scene.put_earlier()
+    scene.put()
+    assert hdfs.read(scene.guarded) == scene.get() == scene.content
+    assert hdfs.list(scene.folder) == ["bare", "guarded"]

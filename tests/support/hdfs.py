@@ -167,7 +167,8 @@ class Hdfs:
         """One HTTP exchange. A redirect is followed, with the body, as the protocol asks."""
         redirected = address not in self.web_addresses
         with contextlib.closing(self.connect(address)) as connection:
-            connection.request(method, target, body if redirected else b"")
+            kind = {"Content-Type": "application/octet-stream"}
+            connection.request(method, target, body if redirected else b"", kind)
             reply = connection.getresponse()
             content = reply.read()
         if reply.status == 307:
@@ -186,6 +187,15 @@ class Hdfs:
     def write(self, path: str, content: bytes, **parameters: object) -> None:
         target = self.target(path, "CREATE", **{"overwrite": "true", **parameters})
         self.send("PUT", self.web_addresses[self.active], target, content)
+
+    def start_upload(self, path: str, size_bytes: int) -> http.client.HTTPConnection:
+        """Announces a file to a DataNode. The caller sends the bytes, or does not."""
+        url = urllib.parse.urlsplit(self.rest("PUT", path, "CREATE", noredirect="true")["Location"])
+        connection = self.connect(url.netloc)
+        connection.request(
+            "PUT", f"{url.path}?{url.query}", None, {"Content-Length": str(size_bytes)}
+        )
+        return connection
 
     def read(self, path: str) -> bytes:
         return self.send("GET", self.web_addresses[self.active], self.target(path, "OPEN"))
@@ -207,6 +217,9 @@ class Hdfs:
 
     def blocks(self, path: str) -> dict[str, Any]:
         return dict(self.rest("GET", path, "GET_BLOCK_LOCATIONS")["LocatedBlocks"])
+
+    def is_open(self, path: str) -> bool:
+        return bool(self.blocks(path)["isUnderConstruction"])
 
     def list(self, folder: str) -> Names:
         entries = self.rest("GET", folder, "LISTSTATUS")["FileStatuses"]["FileStatus"]

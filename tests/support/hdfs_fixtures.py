@@ -6,8 +6,11 @@ from pathlib import Path
 
 import pytest
 
+from support.cluster import Copyhold
 from support.hdfs import BLOCK_BYTES, Hdfs
 from support.hdfs_proxy import HdfsProxy
+from support.hdfs_scene import Scene
+from support.store_tool import StoreTool
 
 
 @pytest.fixture(scope="session")
@@ -31,8 +34,20 @@ def hdfs_proxy(hdfs: Hdfs) -> Iterator[HdfsProxy]:
 
 
 @pytest.fixture
+def proxied(hdfs_proxy: HdfsProxy) -> Iterator[StoreTool]:
+    """The WebHDFS driver, talking through the proxy."""
+    with StoreTool("webhdfs", hdfs_proxy.address) as tool:
+        yield tool
+
+
+@pytest.fixture
 def weights(tmp_path: Path) -> Path:
     """A local file of two and a half blocks."""
     file = tmp_path / "weights.bin"
     file.write_bytes(random.Random(0).randbytes(5 * BLOCK_BYTES // 2))
     return file
+
+
+@pytest.fixture
+def scene(hdfs: Hdfs, hdfs_folder: str, copyhold: Copyhold, weights: Path) -> Scene:
+    return Scene(hdfs, hdfs_folder, copyhold, weights)

@@ -12,7 +12,7 @@ import contextlib
 import json
 import threading
 import urllib.parse
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -54,12 +54,22 @@ class Request:
         op = self.query.get("op", self.target.partition("?")[0])
         return f"{op} data" if self.to_datanode else op
 
-    def forward(self) -> Reply:
+    @property
+    def path(self) -> str:
+        return urllib.parse.unquote(self.target.partition("?")[0].removeprefix("/webhdfs/v1"))
+
+    def forward(self, halfway: Callable[[], object] = lambda: None) -> Reply:
         """Has the real cluster answer. A redirect is bent to come back through the proxy."""
-        hdfs = self.proxy.hdfs
+
+        def halves() -> Iterator[bytes]:
+            yield self.body[: len(self.body) // 2]
+            halfway()
+            yield self.body[len(self.body) // 2 :]
+
+        hdfs, length = self.proxy.hdfs, {"Content-Length": str(len(self.body))}
         address = self.query.get("via", hdfs.web_addresses[self.proxy.namenode])
         with contextlib.closing(hdfs.connect(address)) as connection:
-            connection.request(self.method, self.target, self.body)
+            connection.request(self.method, self.target, halves(), length)
             answer = connection.getresponse()
             reply = Reply(answer.status, answer.read())
         if cookie := answer.headers["Set-Cookie"]:

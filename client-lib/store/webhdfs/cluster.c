@@ -228,7 +228,7 @@ static enum status try_a_change(struct errand *errand, struct call *call, struct
     struct call probe = {"PUT", "SETTIMES", "/.copyhold-no-such-file", "look at"};
     enum status status = send_call(errand, &probe, error);
     enum refusal_kind kind = probe.refusal.kind;
-    if (errand->namenode_failed || kind == REFUSAL_LATER)
+    if (errand->namenode_failed || kind == REFUSAL_LATER || kind == REFUSAL_FAULT)
         call->refusal = probe.refusal;
     call_free(&probe);
     return status;

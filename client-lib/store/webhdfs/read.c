@@ -191,6 +191,11 @@ static enum status read_rest(struct download *download, struct error *error)
     /* Such as an offset past the end, which a replaced file would have explained. */
     if (so_far_whole(look, status) && call.refusal.kind == REFUSAL_OTHER)
         status = call_refused(&call, error);
+    /* A DataNode looks the file up for itself, and may have asked a NameNode that lags. To go on
+     * from the end of what it found would join two files. */
+    if (so_far_whole(look, status) && !call.refusal.kind &&
+        download->sink.digest.size_bytes < look->found.size_bytes)
+        verdict_set(look->file, STORE_PENDING, "a DataNode sees a shorter file than the NameNode");
     call_free(&call);
     return status;
 }

@@ -1,0 +1,24 @@
+"""In an encryption zone HDFS's checksum covers the ciphertext, so a proof reads the file back."""
+
+import pytest
+from support.hdfs import Hdfs
+from support.store_tool import StoreTool
+
+
+@pytest.fixture(scope="module")
+def hdfs(tmp_path_factory):
+    keys = f"jceks://file{tmp_path_factory.mktemp('keys')}/keys.jceks"
+    with Hdfs({"hadoop.security.key.provider.path": keys}) as cluster:
+        yield cluster
+
+
+def test_a_proof_in_a_zone_goes_by_the_plain_bytes(hdfs, hdfs_folder, weights):
+    hdfs.order("encryption-zone", hdfs_folder)
+    path = f"{hdfs_folder}/f"
+    with StoreTool("webhdfs", hdfs.web_addresses[0]) as tool:
+        (file,) = tool.upload({"path": path, "local": weights})
+        assert file["native_digest"] not in str(hdfs.rest("GET", path, "GETFILECHECKSUM"))
+        assert tool.prove(file)[0]["verdict"] == "whole"
+        assert hdfs.read(path) == weights.read_bytes()
+        hdfs.write(path, bytes(file["size"]))
+        assert tool.prove(file)[0]["verdict"] == "mismatch"
