@@ -59,6 +59,7 @@ bool store_is_node_local(struct store *store, const char *path);
  * `hadoop fs` moves many files into one folder in a call, but needs a JVM for each that changes its
  * name, and has no way to spell a new path that holds a glob character. */
 bool store_keeps_names(const struct store *store);
+#define GLOB_CHARACTERS "*?[]{}\\"
 
 /* Looking */
 

@@ -174,3 +174,21 @@ def test_what_the_command_cannot_do_is_refused(store):
         pytest.raises(StoreError, match=r"config: .*no `hadoop` command"),
     ):
         tool.stat("/f")
+
+
+def test_an_upload_that_breaks_off_starts_over(copyhold, store, before_hadoop, tmp_path):
+    (tmp_path / "source").write_bytes(b"weights")
+    env = before_hadoop(
+        f'if [ "$2 $3" = "-put -d" ] && mkdir {tmp_path}/once 2>/dev/null; then\n'
+        '    $real "$@"; echo "put: All datanodes are bad. Aborting..." >&2; exit 1\n'
+        "fi"
+    )
+    assert "again" in copyhold("put", tmp_path / "source", store.url("f"), env=env).stderr
+    assert (store.names(), store.read("f")) == (["f"], b"weights")
+
+
+def test_a_file_that_could_not_be_installed_is_refused_before_the_commit(copyhold, store):
+    store.mkdir("run[1]")
+    refusal = copyhold("put", __file__, store.url("run[1]/trash"), env=store.env, code=64).stderr
+    assert "use WebHDFS" in refusal
+    assert store.names("run[1]") == []

@@ -9,12 +9,26 @@
 #include <stdlib.h>
 #include <string.h>
 
+static bool looks_like_glob(const struct item *item)
+{
+    return strpbrk(key_path(item->key), GLOB_CHARACTERS) != NULL;
+}
+
 static bool keeps_name(const struct guard *guard, const struct change *change,
                        const struct item *item)
 {
     if (!store_keeps_names(guard->store) || strcmp(path_name(item->key), TRASH_FOLDER) == 0)
         return false;
-    return !change->copier || strpbrk(item->key, "*?[{\\");
+    return !change->copier || looks_like_glob(item);
+}
+
+/* A file called "trash" cannot keep its name in staging, so it could never be installed. */
+static enum status refuse_name(struct guard *guard, const struct item *item)
+{
+    return guard_fail(guard, STATUS_INVALID,
+                      "cannot write %s with `hadoop fs`: a file of that name cannot lie in a path "
+                      "that holds one of %s; use WebHDFS, or another name",
+                      guard_show(guard, item->real_key), GLOB_CHARACTERS);
 }
 
 /* A repair stages beside each commit that it takes over, since those may be on different disks. */
@@ -67,6 +81,9 @@ enum status staging_make(struct guard *guard, struct change *change, const struc
         struct item *item = items->at[i];
         if (item->state == COPYHOLD_FILE_UNVERIFIED)
             continue;
+        if (store_keeps_names(guard->store) && looks_like_glob(item) &&
+            !keeps_name(guard, change, item))
+            return refuse_name(guard, item);
         item->folder = home_of(guard, change, item);
         /* Some copy commands go by the extension. */
         item->leaf = keeps_name(guard, change, item)

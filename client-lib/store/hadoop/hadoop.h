@@ -15,8 +15,6 @@
 #include "client-lib/store/parents.h"
 #include "client-lib/store/path_list.h"
 
-#define GLOB_CHARACTERS "*?[]{}\\"
-
 struct hadoop_store {
     struct store store;
     char *root;         /* "hdfs://authority" */
