@@ -4,7 +4,7 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support.cluster import wait_until
+from support.cluster import Copyhold, Server, wait_until
 from support.hdfs import BLOCK_BYTES, write_site
 from support.store_tool import StoreError, StoreTool
 from support.stores import AWKWARD_NAMES, AWKWARD_SIZES
@@ -167,6 +167,15 @@ def test_hdfs_urls_are_resolved_by_hadoops_files_or_the_server(hdfs, hdfs_folder
     ]:
         with StoreTool("hdfs", authority, **settings) as tool:
             assert tool.stat(hdfs_folder)[0]["kind"] == "folder"
+
+
+def test_the_servers_configuration_is_all_that_a_trainer_needs(hdfs, file, weights, tmp_path):
+    config = tmp_path / "server.conf"
+    config.write_text(f"[hdfs]\nwebhdfs = http://{hdfs.web_addresses[0]}\n")
+    with Server(tmp_path / "state", "--config", config) as server:
+        no_hadoop = {"HADOOP_CONF_DIR": str(tmp_path), "PATH": ""}
+        Copyhold(server.connect, tmp_path)("put", weights, f"hdfs://{file['path']}", env=no_hadoop)
+    assert hdfs.read(file["path"]) == weights.read_bytes()
 
 
 def test_hadoops_files_are_read_as_hadoop_reads_them(hdfs, file, tmp_path):

@@ -12,6 +12,14 @@ def hdfs(tmp_path_factory):
         yield cluster
 
 
+def test_the_command_replaces_a_file_in_a_zone(hdfs, scene):
+    hdfs.order("encryption-zone", scene.folder)
+    scene.put_earlier()
+    scene.put()
+    assert hdfs.status(scene.guarded)["encBit"]
+    assert hdfs.read(scene.guarded) == scene.get() == scene.content
+
+
 def test_a_proof_in_a_zone_goes_by_the_plain_bytes(hdfs, hdfs_folder, weights):
     hdfs.order("encryption-zone", hdfs_folder)
     path = f"{hdfs_folder}/f"

@@ -39,6 +39,13 @@ def test_the_ticket_says_who_the_user_is(hdfs, hdfs_folder, weights):
     assert hdfs.status(f"{hdfs_folder}/f")["owner"] == "alice"
 
 
+@pytest.mark.parametrize("driver", ["webhdfs", "hadoop"])
+def test_the_command_writes_and_reads_with_a_ticket(hdfs, scene, driver):
+    scene.copyhold.env |= {**hdfs.login(), "COPYHOLD_HDFS_DRIVER": driver}
+    scene.put()
+    assert hdfs.read(scene.guarded) == scene.get() == scene.content
+
+
 def test_no_ticket_is_denied_with_the_way_out(hdfs):
     with client(hdfs) as tool, pytest.raises(StoreError, match=r"denied: .*kinit"):
         tool.stat("/")

@@ -339,7 +339,8 @@ class Hdfs:
         if self.namenodes > 1:
             names = ",".join(f"nn{index}" for index in range(self.namenodes))
             site[f"dfs.ha.namenodes.{NAMESERVICE}"] = names
-        write_site(self.conf_dir / "core-site.xml", {"fs.defaultFS": self.hdfs_url("")})
+        core = {name: value for name, value in site.items() if name.startswith("hadoop.")}
+        write_site(self.conf_dir / "core-site.xml", {**core, "fs.defaultFS": self.hdfs_url("")})
         write_site(self.conf_dir / "hdfs-site.xml", site)
         shutil.copy(install.SOURCES / "log4j.properties", self.conf_dir)
 
