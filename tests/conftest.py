@@ -3,6 +3,8 @@
 pytest_plugins = [
     "support.cluster",
     "support.hdfs_fixtures",
+    "support.proxy",
+    "support.puppet",
     "support.sshd",
     "support.stores",
 ]
