@@ -154,6 +154,20 @@ def test_wrong_credential_is_final(puppet, server, tmp_path, key):
     assert key in client("connect", 10 * LONG_MS, 0, status=77)
 
 
+@pytest.mark.parametrize("server_options", [TLS])
+def test_session_outlives_a_new_key_that_its_connect_file_names(puppet, server):
+    client = puppet()
+    token = client.acquire(PATH)
+    before = server.connect.read_text()
+    client.process.send_signal(signal.SIGSTOP)
+    server.kill()
+    (server.state / "tls.pem").unlink()
+    server.start()
+    client.process.send_signal(signal.SIGCONT)
+    assert server.connect.read_text() != before
+    assert [lease["token"] for lease in client.leases("held")] == [token]
+
+
 def test_missing_connect_file_names_the_places(puppet, tmp_path):
     error = puppet(ttl_ms=None, connect=tmp_path / "gone")("connect", LONG_MS, 0, status=78)
     assert f"{tmp_path}/gone, from $COPYHOLD_CONNECT" in error

@@ -311,6 +311,21 @@ static void grant_for_a_caller_that_gave_up_is_released(void **state)
     expect_silence(bench, 101);
 }
 
+static void next_claim_follows_the_release_of_an_unwanted_grant(void **state)
+{
+    struct bench *bench = *state;
+    open_at(bench, 0);
+    struct call *call = acquire(bench, 5000);
+    uint64_t id = expect_sent(bench, 0, ACQUIRE)->id;
+    logic_drop(&bench->logic, call);
+    acquire(bench, 5000);
+    expect_sent(bench, 0, CANCEL);
+    expect_silence(bench, 0);
+    grant(bench, 1, id, 5);
+    expect_sent(bench, 1, RELEASE);
+    expect_sent(bench, 1, ACQUIRE);
+}
+
 static void unwanted_membership_is_left_unless_it_is_a_guests(void **state)
 {
     struct bench *bench = *state;
@@ -440,6 +455,7 @@ int main(void)
         TIMELINE(refused_credential_is_final_but_a_busy_server_is_not),
         TIMELINE(unanswered_requests_go_again_in_order_with_the_wait_left),
         TIMELINE(grant_for_a_caller_that_gave_up_is_released),
+        TIMELINE(next_claim_follows_the_release_of_an_unwanted_grant),
         TIMELINE(unwanted_membership_is_left_unless_it_is_a_guests),
         TIMELINE(close_waits_to_release_an_unwanted_detached_lease),
         TIMELINE(ending_does_not_extend_the_lease_and_sticks),

@@ -115,12 +115,11 @@ void logic_drop(struct logic *logic, struct call *call)
         return;
     }
     call->state = CALL_QUEUED;
-    call->errand = ERRAND_GIVE_BACK;
-    struct call *last = TAILQ_LAST(&logic->queued, call_list);
-    if (last && last->is_close)
-        TAILQ_INSERT_BEFORE(last, call, link);
+    if (call->errand == ERRAND_CANCEL)
+        TAILQ_INSERT_HEAD(&logic->queued, call, link);
     else
         TAILQ_INSERT_TAIL(&logic->queued, call, link);
+    call->errand = ERRAND_GIVE_BACK;
 }
 
 void logic_drop_failed(struct logic *logic, struct call *call, const char *failure)
@@ -157,11 +156,14 @@ static bool take_slot(struct logic *logic, uint32_t *slot)
     return false;
 }
 
-/* Closing releases everything but a detached lease, so one that nobody wants must go first. */
-static bool may_win_unwanted_detached(const struct logic *logic)
+/* What a cancelled call wins must be given back before the next claim, which would otherwise be
+ * refused as a deadlock or a duplicate rank, and before a close, which spares a detached lease. */
+static bool must_hold_back(const struct logic *logic, const struct call *next)
 {
+    if (!next->is_close && (next->claim == CLAIM_NONE || next->errand != ERRAND_ASK))
+        return false;
     for (struct call *call = TAILQ_FIRST(&logic->asked); call; call = TAILQ_NEXT(call, link))
-        if (call->claim == CLAIM_DETACHED && call->errand == ERRAND_CANCEL)
+        if (call->claim != CLAIM_NONE && call->errand == ERRAND_CANCEL)
             return true;
     return false;
 }
@@ -169,7 +171,7 @@ static bool may_win_unwanted_detached(const struct logic *logic)
 static void admit_queued(struct logic *logic)
 {
     for (struct call *call; (call = TAILQ_FIRST(&logic->queued));) {
-        if ((call->is_close && may_win_unwanted_detached(logic)) || !take_slot(logic, &call->slot))
+        if (must_hold_back(logic, call) || !take_slot(logic, &call->slot))
             return;
         TAILQ_REMOVE(&logic->queued, call, link);
         TAILQ_INSERT_TAIL(&logic->asked, call, link);
