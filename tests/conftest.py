@@ -1,6 +1,7 @@
 """Makes the fixtures in tests/support available to every suite."""
 
 pytest_plugins = [
+    "support.binding",
     "support.cluster",
     "support.hdfs_fixtures",
     "support.proxy",

@@ -1,0 +1,123 @@
+"""Leases, guarded files, versions and jobs for programs that share storage.
+
+    with copyhold.open("hdfs:///run/model.pt", "wb") as file:
+        torch.save(model.state_dict(), file)
+
+Every function uses this process's default session, unless it is given `session=`. Durations are in
+seconds. Whom a call is waiting for goes to the logger "copyhold".
+"""
+
+from ._background import background
+from ._convert import Duration, PathLike, plain_url
+from ._drafts import Draft, draft
+from ._files import (
+    adopt,
+    exists,
+    forget,
+    get,
+    get_bytes,
+    list_files,
+    put,
+    put_bytes,
+    read_in_place,
+    remove,
+    stat,
+    verify,
+    write_in_place,
+)
+from ._jobs import Job, Launch, detect_launcher, join, should_log
+from ._leases import Lease, acquire_detached, lease, release_detached, renew_detached, revoke
+from ._library import lib as _lib
+from ._options import Options
+from ._records import File, FileState, Progress, State
+from ._reports import report
+from ._session import Session, default_session, resolve, set_default_session
+from ._streams import TextWriter, Writer, open
+from ._versions import Pin, current, fetch, gc, pin, publish, switch, versions, watch
+from .errors import (
+    AbsentError,
+    CancelledError,
+    ConfigError,
+    ConflictError,
+    DeniedError,
+    Error,
+    ExistsError,
+    IncompleteError,
+    InvalidError,
+    LostError,
+    NoMemoryError,
+    StorageError,
+    TimedOutError,
+    UnreachableError,
+)
+
+__version__: str = _lib.copyhold_version().decode()
+
+__all__ = [
+    "AbsentError",
+    "CancelledError",
+    "ConfigError",
+    "ConflictError",
+    "DeniedError",
+    "Draft",
+    "Duration",
+    "Error",
+    "ExistsError",
+    "File",
+    "FileState",
+    "IncompleteError",
+    "InvalidError",
+    "Job",
+    "Launch",
+    "Lease",
+    "LostError",
+    "NoMemoryError",
+    "Options",
+    "PathLike",
+    "Pin",
+    "Progress",
+    "Session",
+    "State",
+    "StorageError",
+    "TextWriter",
+    "TimedOutError",
+    "UnreachableError",
+    "Writer",
+    "acquire_detached",
+    "adopt",
+    "background",
+    "current",
+    "default_session",
+    "detect_launcher",
+    "draft",
+    "exists",
+    "fetch",
+    "forget",
+    "gc",
+    "get",
+    "get_bytes",
+    "join",
+    "lease",
+    "list_files",
+    "open",
+    "pin",
+    "plain_url",
+    "publish",
+    "put",
+    "put_bytes",
+    "read_in_place",
+    "release_detached",
+    "remove",
+    "renew_detached",
+    "report",
+    "resolve",
+    "revoke",
+    "set_default_session",
+    "should_log",
+    "stat",
+    "switch",
+    "verify",
+    "versions",
+    "watch",
+    "write_in_place",
+]

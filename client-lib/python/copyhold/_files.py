@@ -1,0 +1,132 @@
+"""Guarded files. Most functions return the files that they wrote, read, removed or found."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable
+from typing import TYPE_CHECKING, TypeVar
+
+from . import _convert
+from ._convert import Bytes, PathLike
+from ._leases import Lease, borrowed
+from ._library import lib
+from ._options import Options, StoreCall
+from ._records import File
+from .errors import AbsentError
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+Result = TypeVar("Result")
+
+
+def _apply(
+    function: Callable[..., int], options: Options, *paths: PathLike, recursive: bool = False
+) -> list[File]:
+    with StoreCall(options) as call:
+        call.ask(function, *map(_convert.path, paths), call.options(recursive=recursive))
+    return call.files
+
+
+def put(source: PathLike, destination: PathLike, **options: Unpack[Options]) -> list[File]:
+    """Copies a local file or tree to `destination`, its full new name, in one commit."""
+    return _apply(lib.copyhold_put, options, source, destination)
+
+
+def get(source: PathLike, destination: PathLike, **options: Unpack[Options]) -> list[File]:
+    """Copies a file or tree to a local name. No file appears until all have been verified."""
+    return _apply(lib.copyhold_get, options, source, destination)
+
+
+def put_bytes(data: Bytes, destination: PathLike, **options: Unpack[Options]) -> File:
+    content = _convert.frozen(data)
+    with StoreCall(options) as call:
+        path = _convert.path(destination)
+        call.ask(lib.copyhold_put_bytes, content, len(content), path, call.options())
+    return call.files[0]
+
+
+def get_bytes(source: PathLike, **options: Unpack[Options]) -> bytes:
+    content, count = ctypes.c_void_p(), ctypes.c_size_t()
+    with StoreCall(options) as call:
+        call.callback(lib.copyhold_free, content)
+        call.ask(lib.copyhold_get_bytes, _convert.path(source), content, count, call.options())
+        return _convert.copy_out(content.value, count.value)
+
+
+def remove(path: PathLike, *, recursive: bool = False, **options: Unpack[Options]) -> list[File]:
+    """Removes a file, or with `recursive` a tree, so that no late write brings it back."""
+    return _apply(lib.copyhold_remove, options, path, recursive=recursive)
+
+
+def list_files(
+    path: PathLike, *, recursive: bool = False, **options: Unpack[Options]
+) -> list[File]:
+    """What is in a folder, ordered by name, or the file itself. Takes no lease, reads no bytes."""
+    return _apply(lib.copyhold_list, options, path, recursive=recursive)
+
+
+def stat(path: PathLike, **options: Unpack[Options]) -> File:
+    return _apply(lib.copyhold_stat, options, path)[0]
+
+
+def exists(path: PathLike, **options: Unpack[Options]) -> bool:
+    """False only for what is absent: an unreachable store is an error."""
+    try:
+        stat(path, **options)
+    except AbsentError:
+        return False
+    return True
+
+
+def verify(path: PathLike, **options: Unpack[Options]) -> list[File]:
+    """Checks every file against its seal. IncompleteError if any is missing, corrupt or dirty."""
+    return _apply(lib.copyhold_verify, options, path)
+
+
+def adopt(path: PathLike, **options: Unpack[Options]) -> list[File]:
+    """Rebuilds a series' record from its manifests, and seals other files as they are."""
+    return _apply(lib.copyhold_adopt, options, path)
+
+
+def forget(path: PathLike, **options: Unpack[Options]) -> None:
+    """Drops the server's record of everything at or beneath `path`. The files stay."""
+    _apply(lib.copyhold_forget, options, path)
+
+
+def _act(
+    function: Callable[..., int],
+    action: Callable[[Lease], Result],
+    options: Options,
+    *paths: PathLike | None,
+) -> Result:
+    results: list[Result] = []
+    with StoreCall(options) as call:
+
+        def run(address: int) -> None:
+            with borrowed(call.session, address) as lease:
+                results.append(action(lease))
+
+        call.ask(function, *map(_convert.optional_path, paths), call.action(run), call.options())
+    return results[0]
+
+
+def write_in_place(
+    path: PathLike,
+    action: Callable[[Lease], Result],
+    *,
+    expected: PathLike | None = None,
+    **options: Unpack[Options],
+) -> Result:
+    """Marks `path` dirty, lets `action` write it, and seals it. If `action` raises it stays dirty.
+
+    The seal is that of the local file or tree `expected`, or else of whatever is there.
+    """
+    return _act(lib.copyhold_write, action, options, path, expected)
+
+
+def read_in_place(
+    path: PathLike, action: Callable[[Lease], Result], **options: Unpack[Options]
+) -> Result:
+    """Verifies a file or tree where it lies, then runs `action` under a shared lease."""
+    return _act(lib.copyhold_read, action, options, path)
