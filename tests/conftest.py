@@ -6,6 +6,8 @@ pytest_plugins = [
     "support.hdfs_fixtures",
     "support.proxy",
     "support.puppet",
+    "support.trees",
+    "support.series",
     "support.sshd",
     "support.stores",
 ]

@@ -1,0 +1,49 @@
+"""The guard and versions on each kind of store, where names and renames differ."""
+
+import json
+
+import pytest
+from support.cluster import Copyhold, Server
+from support.stores import AWKWARD_NAMES
+from support.trees import make_file, make_tree, read_tree
+
+AWKWARD = {name: f"holds {name}" for name in AWKWARD_NAMES}
+AWKWARD |= {"empty": "", "trash": "1", "a:b/trash": "2", "a:b/x1": "3"}
+
+
+def test_a_tree_of_awkward_names_is_replaced_and_read_back(copyhold, store, tmp_path):
+    store.write("tree/x1", b"old")
+    store.write("tree/x[1]", b"old")
+    source = make_tree(tmp_path / "source", AWKWARD)
+    copyhold("put", source, store.url("tree"), env=store.env)
+    copyhold("get", "--sealed", store.url("tree"), tmp_path / "got", env=store.env)
+    assert read_tree(tmp_path / "got") == AWKWARD
+    assert store.read("tree/x[1]") == b"holds x[1]"
+    copyhold("rm", "-r", store.url("tree"), env=store.env)
+    assert store.names() == []
+
+
+@pytest.mark.parametrize("kind", ["plain_sftp", "webhdfs"])
+def test_a_series_is_published_dropped_and_adopted(copyhold, request, kind, tmp_path):
+    store = request.getfixturevalue(f"{kind}_store")
+    series = store.url("run:1")
+    for version in (1, 2):
+        source = make_file(tmp_path / "schema:Thing.h5", str(version))
+        copyhold("publish", series, source, "--version", version, "--keep", 1, env=store.env)
+    assert store.names("run:1") == [".copyhold", "CURRENT", "v2"]
+    assert store.read("run:1/CURRENT") == b"2\n"
+    manifest = json.loads(store.read("run:1/.copyhold/v2.json"))
+    assert [file["name"] for file in manifest["files"]] == ["v2/schema:Thing.h5"]
+
+    with Server(tmp_path / "state") as new_server:
+        again = Copyhold(new_server.connect, tmp_path)
+        again("adopt", series, env=store.env)
+        again("fetch", series, tmp_path / "got", env=store.env)
+    assert read_tree(tmp_path / "got") == {"schema:Thing.h5": "2"}
+
+
+def test_two_names_that_hdfs_stores_alike_are_refused(copyhold, webhdfs_store, tmp_path):
+    source = make_tree(tmp_path / "source", {"a:b": "1", "a%3Ab": "2"})
+    failed = copyhold("put", source, webhdfs_store.url("tree"), env=webhdfs_store.env, code=64)
+    assert "would both be stored as" in failed.stderr
+    assert webhdfs_store.names() == []

@@ -1,0 +1,130 @@
+/* Manifests, pointer files and Copyhold's own names, as text. */
+#include "client-lib/src/guard/names.h"
+#include "client-lib/src/series/manifest.h"
+
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include <cmocka.h>
+
+#define DOCUMENT(file)                                                                \
+    "{\"format\": 1, \"version\": 3, \"published_ms\": 5, \"pointer\": \"CURRENT\", " \
+    "\"files\": [" file "]}"
+#define NAMED(name) \
+    DOCUMENT("{\"name\": \"" name "\", \"size_bytes\": 1, \"crc32c\": \"0000000a\"}")
+
+static void manifest_survives_the_round_trip(void **state)
+{
+    (void)state;
+    struct arena arena = {0};
+    struct manifest_file files[] = {
+        {"v3/a:\"b\"\n\xc3\xa9",
+         "v3/a%3A\"b\"\n\xc3\xa9",
+         {UINT64_C(1) << 40, 0xfedcba98, true, {0xab, [31] = 1}}},
+        {"empty", NULL, {0}},
+    };
+    struct manifest written = {INT64_MAX, 17, "latest"}, read;
+    list_add(&arena, &written.files, &files[0]);
+    list_add(&arena, &written.files, &files[1]);
+    char *text = manifest_format(&written);
+    struct error error;
+    assert_int_equal(manifest_parse(&arena, "m", text, strlen(text), &read, &error), STATUS_OK);
+
+    assert_true(read.version == INT64_MAX && read.published_ms == 17);
+    assert_string_equal(read.pointer, "latest");
+    assert_int_equal(read.files.count, 2);
+    for (size_t i = 0; i < 2; i++) {
+        const struct manifest_file *file = read.files.at[i];
+        assert_string_equal(file->name, files[i].name);
+        assert_true(seal_matches(&file->seal, &files[i].seal));
+        assert_int_equal(file->seal.has_sha256, files[i].seal.has_sha256);
+    }
+    assert_string_equal(((struct manifest_file *)read.files.at[0])->stored_as, files[0].stored_as);
+
+    /* A copy that was cut short anywhere before its last brace is never taken for whole. */
+    for (size_t length = 0; length < strlen(text) - 1; length++)
+        assert_int_equal(manifest_parse(&arena, "m", text, length, &read, &error),
+                         STATUS_INCOMPLETE);
+    free(text);
+    arena_free(&arena);
+}
+
+static void bad_manifests_are_refused(void **state)
+{
+    (void)state;
+    static const char *const texts[] = {
+        NAMED("../a"),
+        NAMED("/a"),
+        NAMED("a/../../b"),
+        NAMED("a//b"),
+        NAMED("a/"),
+        NAMED(""),
+        NAMED("."),
+        NAMED(".copyhold/owner.json"),
+        NAMED("a\\u0000/../../b"),
+        DOCUMENT("{\"name\": \"a/b\", \"stored_as\": \"../b\", \"size_bytes\": 1, \"crc32c\": "
+                 "\"0000000a\"}"),
+        DOCUMENT("{\"name\": \"a\", \"size_bytes\": -1, \"crc32c\": \"0000000a\"}"),
+        DOCUMENT("{\"name\": \"a\", \"size_bytes\": 1, \"crc32c\": \"a\"}"),
+        DOCUMENT(
+            "{\"name\": \"a\", \"size_bytes\": 1, \"crc32c\": \"0000000a\", \"sha256\": \"ab\"}"),
+        DOCUMENT("7"),
+        "[]",
+        "{\"format\": 2, \"version\": 3, \"published_ms\": 5, \"pointer\": \"P\", \"files\": []}",
+        "{\"format\": 1, \"version\": 3, \"published_ms\": 5, \"pointer\": \"a/P\", \"files\": []}",
+    };
+    struct arena arena = {0};
+    struct manifest manifest;
+    struct error error;
+    assert_int_equal(manifest_parse(&arena, "m", NAMED("a"), strlen(NAMED("a")), &manifest, &error),
+                     STATUS_OK);
+    for (size_t i = 0; i < sizeof texts / sizeof *texts; i++)
+        if (manifest_parse(&arena, "m", texts[i], strlen(texts[i]), &manifest, &error) !=
+            STATUS_INCOMPLETE)
+            fail_msg("accepted %s", texts[i]);
+    arena_free(&arena);
+}
+
+static void numbers_are_read_strictly(void **state)
+{
+    (void)state;
+    assert_int_equal(manifest_version_of("v0.json"), 0);
+    assert_int_equal(manifest_version_of("v12.json"), 12);
+    static const char *const others[] = {
+        "", "v.json", "v012.json", "v1.json~", "v9223372036854775808.json", "owner.json"};
+    for (size_t i = 0; i < sizeof others / sizeof *others; i++)
+        assert_int_equal(manifest_version_of(others[i]), -1);
+    assert_int_equal(manifest_parse_pointer("12\r\n", 4), 12);
+    assert_int_equal(manifest_parse_pointer("1\0002", 3), -1);
+    assert_int_equal(manifest_parse_pointer("\n", 1), -1);
+}
+
+static void only_a_staging_folder_has_a_token(void **state)
+{
+    (void)state;
+    struct arena arena = {0};
+    assert_true(name_staging_token(name_staging(&arena, UINT64_MAX)) == UINT64_MAX);
+    static const char *const others[] = {".copyhold",
+                                         ".copyhold-7",
+                                         ".copyhold-7-backup",
+                                         ".copyhold--0123456789abcdef",
+                                         ".copyhold-7-0123456789abcdef0",
+                                         ".copyhold-get-0123456789abcdef",
+                                         ".copyhold-18446744073709551617-0123456789abcdef"};
+    for (size_t i = 0; i < sizeof others / sizeof *others; i++)
+        assert_int_equal(name_staging_token(others[i]), 0);
+    arena_free(&arena);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(manifest_survives_the_round_trip),
+        cmocka_unit_test(bad_manifests_are_refused),
+        cmocka_unit_test(numbers_are_read_strictly),
+        cmocka_unit_test(only_a_staging_folder_has_a_token),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
