@@ -1,8 +1,8 @@
 """Makes the fixtures in tests/support available to every suite."""
 
 pytest_plugins = [
-    "support.binding",
     "support.cluster",
+    "support.binding",
     "support.hdfs_fixtures",
     "support.proxy",
     "support.puppet",

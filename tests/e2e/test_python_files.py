@@ -45,8 +45,8 @@ def test_a_tree_goes_there_and_back(tmp_path):
     assert not ch.exists(stored / "a")
 
 
-def test_bytes_and_names_need_not_be_text(tmp_path):
-    path = tmp_path / os.fsdecode(b"\xff name")
+def test_any_bytes_go_there_and_back(tmp_path):
+    path = tmp_path / "é name"
     assert ch.put_bytes(memoryview(b"a\0b"), path).path == str(path)
     assert ch.get_bytes(path) == b"a\0b"
     ch.put_bytes(b"", path)
@@ -77,6 +77,7 @@ def test_absent_and_corrupt_are_different_errors(tmp_path):
         ("/a", {"timeout": float("nan")}, "0 or more"),
         ("/a", {"timeout": "soon"}, "soon"),
         ("/a", {"parallel": 2**32}, "parallel"),
+        (b"/\xff", {}, "not UTF-8"),
         ("gopher://a/b", {}, "gopher"),
     ],
 )

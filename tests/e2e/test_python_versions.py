@@ -43,7 +43,7 @@ def test_publish_fetch_and_roll_back(tmp_path):
     assert next(switches) == 1
     assert ch.fetch(run, tmp_path / "copy") == 1
     assert (tmp_path / "copy" / "model").read_text() == "v1"
-    assert [version["number"] for version in ch.versions(run)] == [1, 2]
+    assert [version["version"] for version in ch.versions(run)] == [1, 2]
 
 
 def test_a_pin_defers_a_drop(tmp_path):
