@@ -25,6 +25,11 @@ void batch_put(struct batch *batch, uint64_t id, const ProtobufCMessage *row)
     protobuf_c_message_pack(row, append(batch, id, protobuf_c_message_get_packed_size(row)));
 }
 
+void batch_add(struct batch *batch, const struct batch_row *row)
+{
+    memcpy(append(batch, row->id, row->length), row->bytes, row->length);
+}
+
 void batch_delete(struct batch *batch, uint64_t id)
 {
     append(batch, id, 0);

@@ -17,6 +17,7 @@ struct batch_row {
 };
 
 void batch_put(struct batch *batch, uint64_t id, const ProtobufCMessage *row);
+void batch_add(struct batch *batch, const struct batch_row *row);
 void batch_delete(struct batch *batch, uint64_t id);
 
 /* Reads the change at *cursor, which starts at 0. False at the end. */

@@ -9,14 +9,16 @@
 
 enum { LEDGER_FORMAT = 1, SERVER_ID_BYTES = 33 };
 
+struct ensemble;
 struct ledger;
 
 struct ledger_options {
-    const char *path;
-    const char
-        *host; /* This machine. A ledger refuses another than its last, without `takeover`. */
+    const struct ensemble *ensemble; /* For a ledger in ZooKeeper. NULL for one in SQLite. */
+    const char *path;                /* Of SQLite's file. */
+    const char *host; /* This machine. The file refuses all but its last, without `takeover`. */
     bool takeover;
-    bool create; /* If false, a missing or empty ledger is STATUS_ABSENT. */
+    bool create;           /* If false, a missing or empty ledger is STATUS_ABSENT. */
+    const char *server_id; /* For a ledger that is created. NULL makes one up. */
 };
 
 enum status ledger_open(const struct ledger_options *options, struct ledger **ledger,
@@ -34,6 +36,10 @@ enum status ledger_load(struct ledger *ledger, ledger_visitor *visit, void *cont
 /* Returns once the batch would survive a power cut. After a failure it may or may not have been
  * stored, and nothing more may be written. */
 enum status ledger_write(struct ledger *ledger, const struct batch *batch, struct error *error);
+
+/* False once another server may have taken the ledger over. Unlike the rest, it may be called while
+ * another thread writes. */
+bool ledger_is_ours(struct ledger *ledger);
 
 void ledger_close(struct ledger *ledger); /* Accepts NULL. */
 

@@ -1,8 +1,6 @@
 /* The ledger in SQLite: one table, keyed by rising id, in WAL mode with synchronous=FULL. */
-#include "server/ledger/ledger.h"
+#include "server/ledger/backend.h"
 
-#include "proto/clock.h"
-#include "proto/text.h"
 #include "server/base/memory.h"
 
 #include <isa-l/crc.h>
@@ -15,14 +13,14 @@ enum { APPLICATION_ID = 0x43504844 /* "CPHD" */ };
 
 enum statement { BEGIN, PUT, DELETE, COMMIT, STATEMENTS };
 
-struct ledger {
+struct database {
+    struct ledger base;
     char *path;
     sqlite3 *db;
     sqlite3_stmt *statements[STATEMENTS];
-    char server_id[SERVER_ID_BYTES];
 };
 
-static enum status damaged(const struct ledger *ledger, const char *how, struct error *error)
+static enum status damaged(const struct database *ledger, const char *how, struct error *error)
 {
     return error_set(error, STATUS_INCOMPLETE,
                      "the ledger %s is damaged: %s. Restore a backup, or move the state directory "
@@ -30,7 +28,7 @@ static enum status damaged(const struct ledger *ledger, const char *how, struct 
                      ledger->path, how);
 }
 
-static enum status failure(const struct ledger *ledger, const char *deed, struct error *error)
+static enum status failure(const struct database *ledger, const char *deed, struct error *error)
 {
     int code = sqlite3_errcode(ledger->db) & 0xFF;
     const char *message = sqlite3_errmsg(ledger->db);
@@ -46,7 +44,7 @@ static enum status failure(const struct ledger *ledger, const char *deed, struct
 }
 
 /* Runs SQL, and copies the first column of its first row, if it has one, to `result`. */
-static enum status ask(struct ledger *ledger, const char *sql, char *result, size_t size,
+static enum status ask(struct database *ledger, const char *sql, char *result, size_t size,
                        struct error *error)
 {
     sqlite3_stmt *statement;
@@ -62,18 +60,17 @@ static enum status ask(struct ledger *ledger, const char *sql, char *result, siz
 }
 
 /* Takes ownership of `sql`, from sqlite3_mprintf(). */
-static enum status change(struct ledger *ledger, char *sql, struct error *error)
+static enum status change(struct database *ledger, char *sql, struct error *error)
 {
     int code = sqlite3_exec(ledger->db, must(sql), NULL, NULL, NULL);
     sqlite3_free(sql);
     return code ? failure(ledger, "write", error) : STATUS_OK;
 }
 
-static enum status create_schema(struct ledger *ledger, const char *host, struct error *error)
+static enum status create_schema(struct database *ledger, const struct ledger_options *options,
+                                 struct error *error)
 {
-    uint8_t id[SERVER_ID_BYTES / 2];
-    random_fill(id, sizeof id);
-    text_of_bytes(ledger->server_id, id, sizeof id);
+    ledger_choose_id(options, ledger->base.server_id);
     return change(ledger,
                   sqlite3_mprintf("BEGIN;"
                                   "CREATE TABLE about (server TEXT NOT NULL, host TEXT NOT NULL);"
@@ -82,12 +79,13 @@ static enum status create_schema(struct ledger *ledger, const char *host, struct
                                   "INSERT INTO about VALUES (%Q, %Q);"
                                   "PRAGMA application_id = %d; PRAGMA user_version = %d;"
                                   "COMMIT",
-                                  ledger->server_id, host, APPLICATION_ID, LEDGER_FORMAT),
+                                  ledger->base.server_id, options->host, APPLICATION_ID,
+                                  LEDGER_FORMAT),
                   error);
 }
 
 /* STATUS_ABSENT if the database is empty. */
-static enum status check_format(struct ledger *ledger, struct error *error)
+static enum status check_format(struct database *ledger, struct error *error)
 {
     char tables[16], application[16], format[16], verdict[256];
     if (ask(ledger, "SELECT count(*) FROM sqlite_master", tables, sizeof tables, error) ||
@@ -109,14 +107,14 @@ static enum status check_format(struct ledger *ledger, struct error *error)
 }
 
 /* A file lock on NFS may hold only among the processes of one node. */
-static enum status claim_for_host(struct ledger *ledger, const struct ledger_options *options,
+static enum status claim_for_host(struct database *ledger, const struct ledger_options *options,
                                   struct error *error)
 {
     char host[256];
-    if (ask(ledger, "SELECT server FROM about", ledger->server_id, SERVER_ID_BYTES, error) ||
+    if (ask(ledger, "SELECT server FROM about", ledger->base.server_id, SERVER_ID_BYTES, error) ||
         ask(ledger, "SELECT host FROM about", host, sizeof host, error))
         return error->status;
-    if (!*ledger->server_id)
+    if (!*ledger->base.server_id)
         return damaged(ledger, "it does not name its server", error);
     if (strcmp(host, options->host) == 0)
         return STATUS_OK;
@@ -128,7 +126,7 @@ static enum status claim_for_host(struct ledger *ledger, const struct ledger_opt
     return change(ledger, sqlite3_mprintf("UPDATE about SET host = %Q", options->host), error);
 }
 
-static enum status prepare(struct ledger *ledger, struct error *error)
+static enum status prepare(struct database *ledger, struct error *error)
 {
     static const char *const sql[STATEMENTS] = {
         [BEGIN] = "BEGIN",
@@ -142,7 +140,7 @@ static enum status prepare(struct ledger *ledger, struct error *error)
     return STATUS_OK;
 }
 
-static enum status open_database(struct ledger *ledger, const struct ledger_options *options,
+static enum status open_database(struct database *ledger, const struct ledger_options *options,
                                  struct error *error)
 {
     /* SQLite would take an emptied file for a new database, and delete the log beside it. */
@@ -164,28 +162,9 @@ static enum status open_database(struct ledger *ledger, const struct ledger_opti
                sqlite3_mprintf("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;"
                                "PRAGMA secure_delete = OFF; PRAGMA journal_size_limit = 8388608"),
                error) ||
-        (is_new && create_schema(ledger, options->host, error)) ||
-        claim_for_host(ledger, options, error))
+        (is_new && create_schema(ledger, options, error)) || claim_for_host(ledger, options, error))
         return error->status;
     return prepare(ledger, error);
-}
-
-enum status ledger_open(const struct ledger_options *options, struct ledger **ledger,
-                        struct error *error)
-{
-    *ledger = NEW(struct ledger);
-    (*ledger)->path = copy_text(options->path);
-    enum status status = open_database(*ledger, options, error);
-    if (status) {
-        ledger_close(*ledger);
-        *ledger = NULL;
-    }
-    return status;
-}
-
-const char *ledger_server_id(const struct ledger *ledger)
-{
-    return ledger->server_id;
 }
 
 /* SQLite notices damage to its own structure, but not to what a row holds. */
@@ -195,9 +174,10 @@ static uint32_t checksum_of(const struct batch_row *row)
                        (uint32_t)(row->id ^ row->id >> 32));
 }
 
-enum status ledger_load(struct ledger *ledger, ledger_visitor *visit, void *context,
-                        struct error *error)
+static enum status load_rows(struct ledger *base, ledger_visitor *visit, void *context,
+                             struct error *error)
 {
+    struct database *ledger = CONTAINER(base, struct database, base);
     sqlite3_stmt *rows;
     if (sqlite3_prepare_v2(ledger->db, "SELECT id, crc32c, body FROM records ORDER BY id", -1,
                            &rows, NULL))
@@ -221,7 +201,7 @@ enum status ledger_load(struct ledger *ledger, ledger_visitor *visit, void *cont
     return status;
 }
 
-static enum status run(struct ledger *ledger, enum statement which, struct error *error)
+static enum status run(struct database *ledger, enum statement which, struct error *error)
 {
     sqlite3_stmt *statement = ledger->statements[which];
     enum status status =
@@ -230,8 +210,9 @@ static enum status run(struct ledger *ledger, enum statement which, struct error
     return status;
 }
 
-enum status ledger_write(struct ledger *ledger, const struct batch *batch, struct error *error)
+static enum status write_batch(struct ledger *base, const struct batch *batch, struct error *error)
 {
+    struct database *ledger = CONTAINER(base, struct database, base);
     enum status status = run(ledger, BEGIN, error);
     struct batch_row row;
     for (size_t cursor = 0; !status && batch_next(batch, &cursor, &row);) {
@@ -247,13 +228,23 @@ enum status ledger_write(struct ledger *ledger, const struct batch *batch, struc
     return status ? status : run(ledger, COMMIT, error);
 }
 
-void ledger_close(struct ledger *ledger)
+static void close_database(struct ledger *base)
 {
-    if (!ledger)
-        return;
+    struct database *ledger = CONTAINER(base, struct database, base);
     for (int i = 0; i < STATEMENTS; i++)
         sqlite3_finalize(ledger->statements[i]);
     sqlite3_close(ledger->db);
     free(ledger->path);
     free(ledger);
+}
+
+enum status sqlite_open(const struct ledger_options *options, struct ledger **opened,
+                        struct error *error)
+{
+    static const struct ledger_backend backend = {load_rows, write_batch, close_database};
+    struct database *ledger = NEW(struct database);
+    ledger->base.backend = &backend;
+    ledger->path = copy_text(options->path);
+    *opened = &ledger->base;
+    return open_database(ledger, options, error);
 }
