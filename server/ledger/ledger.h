@@ -13,12 +13,12 @@ struct ensemble;
 struct ledger;
 
 struct ledger_options {
-    const struct ensemble *ensemble; /* For a ledger in ZooKeeper. NULL for one in SQLite. */
-    const char *path;                /* Of SQLite's file. */
+    const char *path; /* Of SQLite's file. */
     const char *host; /* This machine. The file refuses all but its last, without `takeover`. */
     bool takeover;
-    bool create;           /* If false, a missing or empty ledger is STATUS_ABSENT. */
-    const char *server_id; /* For a ledger that is created. NULL makes one up. */
+    bool create;                     /* If false, a missing or empty ledger is STATUS_ABSENT. */
+    const char *server_id;           /* For a ledger that is created. NULL makes one up. */
+    const struct ensemble *ensemble; /* For a ledger in ZooKeeper. NULL for one in SQLite. */
 };
 
 enum status ledger_open(const struct ledger_options *options, struct ledger **ledger,
