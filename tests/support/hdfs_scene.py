@@ -50,7 +50,7 @@ class Scene:
         self.copy.unlink(missing_ok=True)
         result = self.copyhold("get", *BRIEFLY, *words, url or self.url, self.copy, code=code)
         assert not self.copy.exists()
-        return str(result.stderr)
+        return result.stderr
 
     def refused_put(self, *words: object) -> str:
         """Sees that the proof fails and publishes nothing, and returns the complaint."""
