@@ -1,7 +1,12 @@
 """What the WebHDFS driver does on a real cluster, beyond what every store must."""
 
+import contextlib
 import os
+import re
+import threading
+import urllib.parse
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 from support.cluster import Copyhold, Server, wait_until
@@ -92,6 +97,47 @@ def test_the_longest_path_that_is_accepted_works(hdfs_folder, tool, weights):
     tool.make_staging(staging)
     uploaded = tool.upload({"path": f"{staging}/{'n' * 38}", "local": weights})
     assert verdicts(tool.prove(*uploaded)) == ["whole"]
+
+
+def test_a_datanode_reads_4096_bytes_of_a_request_line(hdfs, hdfs_folder):
+    """Which is the reason for that limit."""
+    hdfs.write(f"{hdfs_folder}/f", b"bytes")
+    location = hdfs.rest("GET", f"{hdfs_folder}/f", "OPEN", noredirect="true")["Location"]
+    url = urllib.parse.urlsplit(location)
+
+    def ask(line_bytes):
+        target = f"{url.path}?{url.query}&padding=".ljust(line_bytes - len("GET  HTTP/1.1"), "x")
+        with contextlib.closing(hdfs.connect(url.netloc)) as connection:
+            connection.request("GET", target)
+            return connection.getresponse().status
+
+    assert ask(4095) == 200
+    assert ask(4097) != 200
+
+
+def test_files_move_in_parallel(proxied, hdfs_proxy, hdfs_folder, weights):
+    together = threading.Barrier(4, timeout=60)
+
+    def meet(request):
+        together.wait()
+        return request.forward()
+
+    hdfs_proxy.on("CREATE data", meet)
+    hdfs_proxy.on("OPEN data", meet)
+    paths = [f"{hdfs_folder}/{number}" for number in range(4)]
+    uploaded = proxied.upload(*[{"path": path, "local": weights} for path in paths])
+    downloaded = proxied.download(*[{"path": path} for path in paths])
+    assert verdicts(uploaded + downloaded) == ["whole"] * 8
+
+
+def test_no_descriptor_would_survive_an_exec(tool, hdfs_folder, weights):
+    files = [{"path": f"{hdfs_folder}/{number}", "local": weights} for number in range(8)]
+    tool.prove(*tool.upload(*files))
+    infos = [
+        info for info in Path(f"/proc/{tool.process.pid}/fdinfo").iterdir() if int(info.name) > 2
+    ]
+    flags = [int(re.search(r"flags:\s*(\d+)", info.read_text())[1], 8) for info in infos]
+    assert flags and all(each & os.O_CLOEXEC for each in flags)
 
 
 @pytest.mark.parametrize("path", ["/a/.snapshot/b", "/.reserved/raw/a", "/a:b"])

@@ -61,6 +61,17 @@ def test_a_delegation_token_needs_no_ticket_until_it_is_cancelled(hdfs, hdfs_fol
     assert token[-40:] not in str(caught.value)
 
 
+def test_the_longest_path_leaves_room_for_a_token(hdfs, hdfs_folder, weights):
+    folder = hdfs_folder + ("/" + "n" * 199) * 16
+    longest = f"{folder}/".ljust(3300, "n")
+    with client(hdfs, COPYHOLD_HDFS_TOKEN=hdfs.token) as tool:
+        tool.check_path(longest)
+        with pytest.raises(StoreError, match="WebHDFS's limit"):
+            tool.check_path(longest + "n")
+        tool.make_folders(folder)
+        round_trip(tool, longest, weights)
+
+
 def test_a_damaged_token_is_denied_and_not_shown(hdfs):
     token = hdfs.token[:50]
     with client(hdfs, COPYHOLD_HDFS_TOKEN=token) as tool:  # noqa: SIM117

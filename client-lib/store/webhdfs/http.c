@@ -1,6 +1,7 @@
 /* Drives libcurl's multi interface, so that the caller's patience is asked between polls. */
 #include "client-lib/store/webhdfs/http.h"
 
+#include "client-lib/store/webhdfs/multi.h"
 #include "client-lib/store/webhdfs/url.h"
 #include "proto/clock.h"
 #include "proto/text.h"
@@ -278,7 +279,7 @@ static enum status explain(const struct exchange *exchange, CURLcode code, struc
 static bool open_link(struct http_link *link)
 {
     pthread_once(&curl_once, start_curl);
-    return curl_readiness == CURLE_OK && (link->multi || (link->multi = curl_multi_init())) &&
+    return curl_readiness == CURLE_OK && (link->multi || (link->multi = multi_open())) &&
            (link->easy || (link->easy = curl_easy_init()));
 }
 

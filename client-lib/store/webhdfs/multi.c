@@ -1,0 +1,39 @@
+/* A multi handle has a pair of descriptors for curl_multi_wakeup(). Older releases of libcurl open
+ * them without close-on-exec, and none says which they are. Other threads open descriptors too,
+ * which are not ours to change, so the pair is known by what a wake-up does to it. */
+#include "client-lib/store/webhdfs/multi.h"
+
+#include <fcntl.h>
+#include <stdbool.h>
+#include <sys/ioctl.h>
+
+/* New descriptors take the lowest free numbers, so none lies beyond a long run of free ones. */
+enum { LONG_RUN = 256 };
+
+static bool has_queued_bytes(int fd)
+{
+    int to_read = 0, to_send = 0;
+    return (ioctl(fd, FIONREAD, &to_read) == 0 && to_read > 0) ||
+           (ioctl(fd, TIOCOUTQ, &to_send) == 0 && to_send > 0);
+}
+
+static bool is_wakeup_end(CURLM *multi, int fd)
+{
+    if (!(fcntl(fd, F_GETFL) & O_NONBLOCK) || has_queued_bytes(fd))
+        return false;
+    bool filled = curl_multi_wakeup(multi) == CURLM_OK && has_queued_bytes(fd);
+    curl_multi_poll(multi, NULL, 0, 0, NULL); /* Takes the wake-up out again. */
+    return filled && !has_queued_bytes(fd);
+}
+
+CURLM *multi_open(void)
+{
+    CURLM *multi = curl_multi_init();
+    for (int fd = 0, free_run = 0; multi && free_run < LONG_RUN; fd++) {
+        int flags = fcntl(fd, F_GETFD);
+        free_run = flags < 0 ? free_run + 1 : 0;
+        if (flags == 0 && is_wakeup_end(multi, fd))
+            fcntl(fd, F_SETFD, FD_CLOEXEC);
+    }
+    return multi;
+}
