@@ -1,5 +1,7 @@
 #include "proto/error.h"
 
+#include "proto/text.h"
+
 #include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -53,7 +55,7 @@ void error_format(struct error *error, enum status status, const char *format, .
     char draft[DRAFT_BYTES];
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(draft, sizeof draft, format, arguments);
+    text_vformat(draft, sizeof draft, format, arguments);
     va_end(arguments);
     fill(error, status, draft);
 }
@@ -91,7 +93,7 @@ enum status error_format_errno(struct error *error, int number, const char *form
     char cause[128];
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(draft, sizeof draft, format, arguments);
+    text_vformat(draft, sizeof draft, format, arguments);
     va_end(arguments);
     error_format(error, status_from_errno(number), "%s: %s", draft,
                  strerror_r(number, cause, sizeof cause));

@@ -26,8 +26,8 @@ enum status path_check(const char *path, struct error *error)
     size_t length = strlen(path);
     if (length > MAX_PATH_BYTES)
         return error_set(error, STATUS_INVALID,
-                         "the path %.60s... has %zu bytes, over the limit of %d", path, length,
-                         MAX_PATH_BYTES);
+                         "the path %.*s... has %zu bytes, over the limit of %d",
+                         TEXT_START(path, 60), length, MAX_PATH_BYTES);
     if (!text_is_utf8(path))
         return error_set(error, STATUS_INVALID, "the path %s is not UTF-8; rename it", path);
 
@@ -44,8 +44,8 @@ enum status path_check(const char *path, struct error *error)
                              "the path %s has an empty, \".\" or \"..\" component", path);
         if (count > MAX_PATH_COMPONENTS)
             return error_set(error, STATUS_INVALID,
-                             "the path %.60s... is over the limit of %d components", path,
-                             MAX_PATH_COMPONENTS);
+                             "the path %.*s... is over the limit of %d components",
+                             TEXT_START(path, 60), MAX_PATH_COMPONENTS);
         rest += size;
     }
     return STATUS_OK;

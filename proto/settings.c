@@ -1,5 +1,7 @@
 #include "proto/settings.h"
 
+#include "proto/text.h"
+
 #include <ctype.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -90,7 +92,7 @@ static char *read_line(char *start, int capacity, void *context)
     *end = '\0';
     parser->line = trim(line);
     parser->line_number++;
-    snprintf(start, (size_t)capacity, "%.*s\n", capacity - 3, parser->line);
+    snprintf(start, (size_t)capacity, "%.*s\n", TEXT_START(parser->line, capacity - 3));
     return start;
 }
 
@@ -168,8 +170,8 @@ static int on_setting(void *context, const char *section, const char *key, const
     struct parser *parser = context;
     char section_copy[NAME_BYTES];
     char key_copy[NAME_BYTES];
-    snprintf(section_copy, sizeof section_copy, "%s", section);
-    snprintf(key_copy, sizeof key_copy, "%s", key);
+    text_format(section_copy, sizeof section_copy, "%s", section);
+    text_format(key_copy, sizeof key_copy, "%s", key);
     if (apply(parser, trim(section_copy), trim(key_copy)))
         parser->failed_on = parser->line_number;
     return !parser->failed_on;

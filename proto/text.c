@@ -141,6 +141,39 @@ bool text_is_utf8(const char *text)
     return true;
 }
 
+/* `length`, less the bytes of a last character that needs more than are there. */
+static size_t whole_length(const char *text, size_t length)
+{
+    for (size_t present = 1; present < 4 && present <= length; present++) {
+        uint8_t byte = (uint8_t)text[length - present];
+        size_t needed = byte >= 0xF0 ? 4 : byte >= 0xE0 ? 3 : byte >= 0xC0 ? 2 : 1;
+        if ((byte & 0xC0) != 0x80)
+            return needed > present ? length - present : length;
+    }
+    return length;
+}
+
+int text_fit(const char *text, int most_bytes)
+{
+    size_t length = strnlen(text, (size_t)most_bytes);
+    return (int)(text[length] ? whole_length(text, length) : length);
+}
+
+void text_vformat(char *text, size_t size, const char *format, va_list arguments)
+{
+    int wanted = vsnprintf(text, size, format, arguments);
+    if (wanted > 0 && size > 0 && (size_t)wanted >= size)
+        text[whole_length(text, size - 1)] = '\0';
+}
+
+void text_format(char *text, size_t size, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    text_vformat(text, size, format, arguments);
+    va_end(arguments);
+}
+
 void text_append_printable(struct buffer *buffer, const char *text)
 {
     while (*text) {

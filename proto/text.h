@@ -4,6 +4,8 @@
 
 #include "proto/buffer.h"
 
+#include <stdarg.h>
+
 /* A short string returned by value, for use as an argument: text_of_size(n).text */
 struct phrase {
     char text[32];
@@ -22,6 +24,17 @@ bool text_to_number(const char *text, uint64_t *number);
 void text_of_bytes(char *hex, const void *bytes, size_t count);
 
 bool text_is_utf8(const char *text);
+
+/* The length of the longest start of `text` that fits in `most_bytes` and splits no character. */
+int text_fit(const char *text, int most_bytes);
+
+/* The two arguments for a "%.*s" that shows that start. A bare precision counts bytes. */
+#define TEXT_START(text, most_bytes) text_fit(text, most_bytes), (text)
+
+/* As snprintf() and vsnprintf(), but what does not fit is cut off between two characters. */
+PRINTF_LIKE(3) void text_format(char *text, size_t size, const char *format, ...);
+__attribute__((format(printf, 3, 0))) void text_vformat(char *text, size_t size, const char *format,
+                                                        va_list arguments);
 
 /* Appends `text` with its control characters and invalid bytes written as \xNN, so that it can
  * neither forge a line of a log nor drive a terminal. */

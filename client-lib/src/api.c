@@ -101,11 +101,7 @@ const char *api_variable(const char *name)
 
 void api_copy_label(char *label, size_t size, const char *text)
 {
-    size_t length = strnlen(text, size - 1);
-    while (length > 0 && (text[length] & 0xC0) == 0x80)
-        length--;
-    memcpy(label, text, length);
-    label[length] = '\0';
+    text_format(label, size, "%s", text);
     if (text_is_utf8(label))
         return;
     for (char *byte = label; *byte; byte++)

@@ -228,8 +228,8 @@ static enum status arrive(copyhold_job *job, const char *name, const ProtobufCBi
 {
     if (!name || !*name || strlen(name) > MAX_NAME_BYTES || !text_is_utf8(name))
         return error_set(error, STATUS_INVALID,
-                         "\"%.300s\" is not a barrier's name, which is 1 to %d bytes of UTF-8",
-                         name ? name : "", MAX_NAME_BYTES);
+                         "\"%.*s\" is not a barrier's name, which is 1 to %d bytes of UTF-8",
+                         TEXT_START(name ? name : "", 300), MAX_NAME_BYTES);
     if (check_job(job, error))
         return status_of_failure(error->status);
     Wire__Barrier barrier = WIRE__BARRIER__INIT;

@@ -12,8 +12,8 @@ static enum status check_options(const copyhold_job_options *options, struct err
     const char *name = options->name;
     if (name && (!*name || strlen(name) > MAX_NAME_BYTES || !text_is_utf8(name)))
         return error_set(error, STATUS_INVALID,
-                         "\"%.300s\" is not a job's name, which is 1 to %d bytes of UTF-8", name,
-                         MAX_NAME_BYTES);
+                         "\"%.*s\" is not a job's name, which is 1 to %d bytes of UTF-8",
+                         TEXT_START(name, 300), MAX_NAME_BYTES);
     if (options->world != COPYHOLD_DEFAULT && (options->world < 1 || options->world > MAX_RANKS))
         return error_set(error, STATUS_INVALID, "a world size of %d is outside the limit, 1 to %d",
                          options->world, MAX_RANKS);

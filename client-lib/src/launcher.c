@@ -95,7 +95,10 @@ __attribute__((format(printf, 3, 4))) static bool append(char *text, size_t size
     va_start(arguments, format);
     int count = vsnprintf(text + used, size - used, format, arguments);
     va_end(arguments);
-    return count >= 0 && (size_t)count < size - used;
+    if (count >= 0 && (size_t)count < size - used)
+        return true;
+    text[text_fit(text, (int)size - 2)] = '\0';
+    return false;
 }
 
 #define explain(launch, ...) append((launch)->explanation, sizeof(launch)->explanation, __VA_ARGS__)

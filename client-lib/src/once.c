@@ -97,8 +97,8 @@ copyhold_status copyhold_once(copyhold_job *job, const char *key, bool each_node
         return api_result(error.status, &error);
     if (!*key || strlen(key) > MAX_NAME_BYTES || !text_is_utf8(key)) {
         error_format(&error, STATUS_INVALID,
-                     "\"%.300s\" is not a step's key, which is 1 to %d bytes of UTF-8", key,
-                     MAX_NAME_BYTES);
+                     "\"%.*s\" is not a step's key, which is 1 to %d bytes of UTF-8",
+                     TEXT_START(key, 300), MAX_NAME_BYTES);
         return api_result(error.status, &error);
     }
     char *path = step_path(job, key, each_node);

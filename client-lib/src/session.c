@@ -46,7 +46,7 @@ static enum status find_connect_file(copyhold_session *session, const char *name
 
     const char *home = api_variable("HOME");
     char personal[PATH_MAX];
-    snprintf(personal, sizeof personal, "%s/.config/copyhold/connect", home ? home : "~");
+    text_format(personal, sizeof personal, "%s/.config/copyhold/connect", home ? home : "~");
     enum status status = home ? read_file(session, personal, error) : STATUS_ABSENT;
     if (status == STATUS_ABSENT)
         status = read_file(session, SYSTEM_CONNECT_FILE, error);

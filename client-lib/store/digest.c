@@ -71,7 +71,7 @@ enum status verdict_set(struct store_file *file, enum store_verdict verdict, con
 {
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(file->detail, sizeof file->detail, format, arguments);
+    text_vformat(file->detail, sizeof file->detail, format, arguments);
     va_end(arguments);
     file->verdict = verdict;
     return STATUS_OK;

@@ -1,6 +1,8 @@
 /* The checks, steps and errors that are the same for several drivers. */
 #include "client-lib/store/driver.h"
 
+#include "proto/text.h"
+
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
@@ -10,9 +12,9 @@ enum status driver_check_unix_path(struct store *store, const char *path, struct
     (void)store;
     if (strlen(path) >= PATH_MAX)
         return error_set(error, STATUS_INVALID,
-                         "the path %.60s... has %zu bytes, over the filesystem's limit of %d; "
+                         "the path %.*s... has %zu bytes, over the filesystem's limit of %d; "
                          "shorten it",
-                         path, strlen(path), PATH_MAX - 1);
+                         TEXT_START(path, 60), strlen(path), PATH_MAX - 1);
     for (size_t length; *path; path += length) {
         path += strspn(path, "/");
         length = strcspn(path, "/");

@@ -1,6 +1,8 @@
 /* The threads of one batch, and the relay between them and the caller. */
 #include "client-lib/store/parallel.h"
 
+#include "proto/text.h"
+
 #include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
@@ -62,7 +64,7 @@ static void note_notice(void *context, const char *text)
 {
     struct crew *crew = context;
     pthread_mutex_lock(&crew->mutex);
-    snprintf(crew->notice, sizeof crew->notice, "%s", text);
+    text_format(crew->notice, sizeof crew->notice, "%s", text);
     pthread_mutex_unlock(&crew->mutex);
 }
 

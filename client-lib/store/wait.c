@@ -28,7 +28,7 @@ void patience_notice(const struct patience *patience, const char *format, ...)
     char text[ERROR_MESSAGE_BYTES + 64];
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(text, sizeof text, format, arguments);
+    text_vformat(text, sizeof text, format, arguments);
     va_end(arguments);
     patience->notice(patience->context, text);
 }

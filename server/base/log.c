@@ -12,7 +12,7 @@ enum { LINE_BYTES = 4096, SPARING_LINES = 10, SPARING_WINDOW_MS = 10000 };
 __attribute__((format(printf, 1, 0))) static void write_line(const char *format, va_list arguments)
 {
     char text[LINE_BYTES];
-    vsnprintf(text, sizeof text, format, arguments);
+    text_vformat(text, sizeof text, format, arguments);
 
     int64_t wall_ms = clock_wall_ms();
     time_t seconds = wall_ms / 1000;

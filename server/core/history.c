@@ -1,5 +1,7 @@
 #include "server/core/history.h"
 
+#include "proto/text.h"
+
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -38,7 +40,7 @@ void history_add(struct core *core, const char *kind, const Wire__Party *by, con
     char detail[ERROR_MESSAGE_BYTES];
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(detail, sizeof detail, format, arguments);
+    text_vformat(detail, sizeof detail, format, arguments);
     va_end(arguments);
 
     Wire__Event event = WIRE__EVENT__INIT;

@@ -1,5 +1,6 @@
 #include "server/core/job.h"
 
+#include "proto/text.h"
 #include "server/core/barrier.h"
 #include "server/core/draft.h"
 #include "server/core/history.h"
@@ -131,7 +132,7 @@ static void lose(struct core *core, struct member *member, const char *how, cons
     member->lost = member->lost || !member->attempt->failure;
     fail(core, member->attempt, member->session->party,
          scratch_printf(&core->scratch, "rank %u on %s %s: %.*s", member->rank, member->host, how,
-                        FAILURE_BYTES, why));
+                        TEXT_START(why, FAILURE_BYTES)));
 }
 
 static void count_connection(struct member *member, bool connected)
@@ -169,8 +170,8 @@ static struct member *create_member(struct core *core, uint64_t id, struct attem
         .rank = row->rank,
         .connected = true,
         .host = copy_text(session->party->host),
-        .cpus = must(strndup(row->cpus, MAX_NAME_BYTES)),
-        .gpus = must(strndup(row->gpus, MAX_NAME_BYTES)),
+        .cpus = must(strndup(row->cpus, (size_t)text_fit(row->cpus, MAX_NAME_BYTES))),
+        .gpus = must(strndup(row->gpus, (size_t)text_fit(row->gpus, MAX_NAME_BYTES))),
         .pid = session->party->pid,
     };
     free_member(attempt->ranks[row->rank]);

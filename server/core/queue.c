@@ -128,11 +128,11 @@ const char *queue_describe_claim(struct core *core, const struct user *reader,
     struct phrase age = text_of_duration(core->now_ms - lease->since_ms);
     if (lease->waiting)
         return scratch_printf(&core->scratch, "%s has waited %s for %.*s", party, age.text,
-                              PATH_SHOWN_BYTES, path);
-    return scratch_printf(&core->scratch, "%s has %s %.*s for %s (%stoken %" PRIu64 "%s)", party,
-                          lease_read_terms(lease)->version ? "pinned" : "held", PATH_SHOWN_BYTES,
-                          path, age.text, lease->shared ? "shared, " : "", lease_token(lease),
-                          remark_on(core, lease));
+                              TEXT_START(path, PATH_SHOWN_BYTES));
+    return scratch_printf(
+        &core->scratch, "%s has %s %.*s for %s (%stoken %" PRIu64 "%s)", party,
+        lease_read_terms(lease)->version ? "pinned" : "held", TEXT_START(path, PATH_SHOWN_BYTES),
+        age.text, lease->shared ? "shared, " : "", lease_token(lease), remark_on(core, lease));
 }
 
 static const char *describe_blockers(struct core *core, const struct lease *lease)

@@ -1,5 +1,7 @@
 #include "server/core/ranks.h"
 
+#include "proto/text.h"
+
 #include <string.h>
 
 enum { RANGES_NAMED = 24 };
@@ -29,7 +31,7 @@ static void append_range(struct buffer *text, const struct attempt *attempt, uin
         buffer_printf(text, "-%u", last);
     const struct member *member = member_at(attempt, first);
     if (member)
-        buffer_printf(text, " (%.64s%s)", member->host, condition_of(member));
+        buffer_printf(text, " (%.*s%s)", TEXT_START(member->host, 64), condition_of(member));
     else if (attempt)
         buffer_printf(text, " (never joined)");
 }

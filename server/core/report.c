@@ -192,9 +192,9 @@ enum status report_make(struct core *core, const struct user *reader, const Wire
         }
     }
     return error_set(error, STATUS_INVALID,
-                     "there is no report on \"%.64s\"; ask for status, leases, why, jobs, series, "
+                     "there is no report on \"%.*s\"; ask for status, leases, why, jobs, series, "
                      "history or users",
-                     query->topic);
+                     TEXT_START(query->topic, 64));
 }
 
 enum status report_handle_query(struct core *core, struct call *call, const Wire__Request *request,

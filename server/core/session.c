@@ -59,7 +59,7 @@ static struct session *create(struct core *core, uint64_t id, const Ledger__Sess
 
 static char *clipped(struct core *core, const char *text)
 {
-    return scratch_printf(&core->scratch, "%.*s", MAX_NAME_BYTES, text);
+    return scratch_printf(&core->scratch, "%.*s", TEXT_START(text, MAX_NAME_BYTES));
 }
 
 static enum status open_new(struct core *core, struct user *user, const Wire__Hello *hello,

@@ -125,10 +125,12 @@ static const char *parse_file(struct arena *arena, json_t *object, struct manife
         return "a file lacks its name, size_bytes or crc32c";
     if (!name_is_plain(name) || (stored_as && (!name_is_plain(stored_as) ||
                                                count_slashes(stored_as) != count_slashes(name))))
-        return arena_printf(arena, "\"%.200s\" is not a plain name within the series", name);
+        return arena_printf(arena, "\"%.*s\" is not a plain name within the series",
+                            TEXT_START(name, 200));
     if (size_bytes < 0 || !parse_hex(crc32c, crc, sizeof crc) ||
         (sha256 && !parse_hex(sha256, file->seal.sha256, sizeof file->seal.sha256)))
-        return arena_printf(arena, "the size or a checksum of \"%.200s\" is malformed", name);
+        return arena_printf(arena, "the size or a checksum of \"%.*s\" is malformed",
+                            TEXT_START(name, 200));
     file->name = arena_printf(arena, "%s", name);
     file->stored_as = stored_as ? arena_printf(arena, "%s", stored_as) : NULL;
     file->seal.size_bytes = (uint64_t)size_bytes;

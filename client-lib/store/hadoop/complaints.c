@@ -5,6 +5,7 @@
 #include "client-lib/store/hadoop/hadoop.h"
 
 #include "client-lib/store/child.h"
+#include "proto/text.h"
 
 #include <string.h>
 #include <sys/param.h>
@@ -92,6 +93,8 @@ enum status complaints_judge(const char *complaints, const char *command, int ex
     if (complaint ? exit_status > 128 && exit_status < 255 : !may_be_silent) {
         size_t length = strlen(complaints);
         const char *tail = complaints + length - MIN(length, 600);
+        while ((*tail & 0xC0) == 0x80)
+            tail++;
         return error_set(error, STATUS_IO, "`hadoop fs -%s` exited with %d: %.*s", command,
                          exit_status, (int)strlen(tail) - (length > 0), tail);
     }

@@ -2,6 +2,7 @@
 #include "client-lib/store/hadoop/hadoop.h"
 
 #include "client-lib/store/child.h"
+#include "proto/text.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -135,8 +136,8 @@ enum status shell_garbled(const struct shell *shell, struct error *error)
 {
     return error_set(error, STATUS_IO,
                      "cannot make sense of what `hadoop fs -%s` printed; check that hadoop-env.sh "
-                     "and Hadoop's log write nothing to standard output: \"%.200s\"",
-                     shell->command, buffer_text(&shell->output));
+                     "and Hadoop's log write nothing to standard output: \"%.*s\"",
+                     shell->command, TEXT_START(buffer_text(&shell->output), 200));
 }
 
 bool shell_read_path(const char **at, const char *path, const char *ending)

@@ -2,6 +2,7 @@
 #include "client-lib/store/webhdfs/cluster.h"
 
 #include "client-lib/store/webhdfs/url.h"
+#include "proto/text.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -168,8 +169,8 @@ static enum status read_reply(const struct errand *errand, const struct http_rep
     enum refusal_kind kind = call->refusal.kind;
     if (kind == REFUSAL_NOT_WEBHDFS || kind == REFUSAL_UNAUTHENTICATED) {
         size_t length = strlen(call->refusal.text);
-        snprintf(call->refusal.text + length, sizeof call->refusal.text - length, ", from %s",
-                 namenode_url(errand));
+        text_format(call->refusal.text + length, sizeof call->refusal.text - length, ", from %s",
+                    namenode_url(errand));
     }
     return STATUS_OK;
 }
@@ -184,7 +185,7 @@ static enum status read_failure(const struct http_reply *reply, struct call *cal
         return error_set(error, STATUS_UNREACHABLE, "cannot %s %s on HDFS: %s", call->verb,
                          call->path, error->message);
     call->refusal.kind = REFUSAL_LATER;
-    snprintf(call->refusal.text, sizeof call->refusal.text, "%.500s", error->message);
+    text_format(call->refusal.text, sizeof call->refusal.text, "%s", error->message);
     return STATUS_OK;
 }
 
@@ -246,8 +247,8 @@ static enum status see_that_active(struct errand *errand, struct call *call, str
     } else if (reply.status == 405) {
         errand->namenode_failed = true;
         call->refusal.kind = REFUSAL_NOT_ACTIVE;
-        snprintf(call->refusal.text, sizeof call->refusal.text, "%s is not the active NameNode",
-                 namenode_url(errand));
+        text_format(call->refusal.text, sizeof call->refusal.text, "%s is not the active NameNode",
+                    namenode_url(errand));
     } else {
         errand->route.gateway = reply.status != 200;
         if (errand->route.gateway)
