@@ -1,0 +1,291 @@
+/* Commits, drafts, switches and drops, as timelines. */
+#include "tests/unit/timeline.h"
+
+#include <string.h>
+
+enum { SEALED = WIRE__FILE_STATE__SEALED, ABSENT = WIRE__FILE_STATE__ABSENT };
+
+static Wire__Change **change(struct timeline *t, const char *path, int state, uint64_t token)
+{
+    Wire__Change **list = scratch_alloc(&t->memory, sizeof *list);
+    Wire__Change *one = *list = scratch_message(&t->memory, &wire__change__descriptor);
+    one->path = (char *)path;
+    one->state = (Wire__FileState)state;
+    one->seal = scratch_message(&t->memory, &wire__seal__descriptor);
+    one->seal->size_bytes = 10;
+    one->folder = scratch_printf(&t->memory, "/.copyhold-%llu", (unsigned long long)token);
+    one->staged = state == SEALED ? scratch_printf(&t->memory, "%s/0", one->folder) : "";
+    return list;
+}
+
+static const Wire__Reply *commit(struct timeline *t, int who, uint64_t token, const char *path,
+                                 int state, uint64_t writer)
+{
+    return ASK(t, who, 0, COMMIT, commit, Commit, .token = token,
+               .changes = change(t, path, state, token), .n_changes = 1, .writer = writer);
+}
+
+static void finish(struct timeline *t, int who, uint64_t token)
+{
+    expect_ok(ASK(t, who, 0, FINISH, finish, Finish, .token = token));
+    release(t, who, token);
+}
+
+static void write_file(struct timeline *t, int who, const char *path, int state, uint64_t writer)
+{
+    uint64_t token = hold(t, who, path);
+    expect_ok(commit(t, who, token, path, state, writer));
+    finish(t, who, token);
+}
+
+static const Wire__FilePage *list(struct timeline *t, char *path)
+{
+    return expect_ok(ASK(t, D, 0, LIST_FILES, list_files, ListFiles, .paths = &path, .n_paths = 1))
+        ->files;
+}
+
+static bool may_sweep(struct timeline *t, uint64_t token)
+{
+    return expect_ok(ASK(t, D, 0, SWEEP, sweep, Sweep, .tokens = &token, .n_tokens = 1))
+        ->sweep->n_tokens;
+}
+
+static const Wire__Reply *try_draft(struct timeline *t, int who, int64_t number, uint64_t member)
+{
+    return ASK(t, who, 0, OPEN_DRAFT, open_draft, OpenDraft, .series = "/s", .number = number,
+               .member = member);
+}
+
+static Wire__Draft open_draft(struct timeline *t, int who, int64_t number, uint64_t member)
+{
+    return *expect_ok(try_draft(t, who, number, member))->draft;
+}
+
+static const Wire__Reply *switch_to(struct timeline *t, int who, int64_t number, Wire__Draft draft,
+                                    uint32_t ranks)
+{
+    uint64_t revision =
+        expect_ok(ASK(t, who, 0, LIST_FILES, list_files, ListFiles, .version_id = draft.version_id))
+            ->files->revision;
+    return ASK(t, who, 0, SWITCH_VERSION, switch_version, Switch, .series = "/s", .number = number,
+               .from = draft.current, .writer = draft.writer, .revision = revision, .ranks = ranks);
+}
+
+static uint64_t publish(struct timeline *t, int64_t number)
+{
+    Wire__Draft draft = open_draft(t, A, number, 0);
+    write_file(t, A, scratch_printf(&t->memory, "/s/v%d/f", (int)number), SEALED, draft.writer);
+    assert_false(expect_ok(switch_to(t, A, number, draft, 0))->outcome->start_over);
+    return draft.version_id;
+}
+
+/* The numbers of the versions that are being dropped, as digits. */
+static const char *collect(struct timeline *t, uint32_t keep)
+{
+    const Wire__Series *series =
+        expect_ok(ASK(t, D, 0, COLLECT, collect, Collect, .series = "/s", .keep = keep))->series;
+    const char *numbers = "";
+    for (size_t i = 0; i < series->n_versions; i++)
+        if (series->versions[i]->state == WIRE__VERSION_STATE__DROPPING)
+            numbers = scratch_printf(&t->memory, "%s%d", numbers, (int)series->versions[i]->number);
+    return numbers;
+}
+
+static void point(struct timeline *t, bool to_the_end)
+{
+    uint64_t token = hold(t, A, "/s/CURRENT");
+    int64_t number = expect_ok(ASK(t, A, 0, POINT, point, Point, .series = "/s", .token = token))
+                         ->outcome->number;
+    if (to_the_end)
+        expect_ok(ASK(t, A, 0, POINT, point, Point, .series = "/s", .token = token, .written = true,
+                      .number = number));
+    release(t, A, token);
+}
+
+static void commit_needs_a_valid_exclusive_lease_on_the_path(void **state)
+{
+    struct timeline *t = *state;
+    uint64_t token = hold(t, A, "/d");
+    expect_error(commit(t, B, token, "/d/f", SEALED, 0), STATUS_LOST, "has ended");
+    expect_error(commit(t, A, token, "/df", SEALED, 0), STATUS_INVALID, "does not cover");
+    expect_error(commit(t, A, expect_grant(acquire(t, A, "/r", true, 0)), "/r", SEALED, 0),
+                 STATUS_INVALID, "not exclusive");
+    expect_ok(ASK(t, B, 0, REVOKE, revoke, Revoke, .token = token));
+    expect_error(commit(t, A, token, "/d/f", SEALED, 0), STATUS_LOST, "revoked");
+    assert_int_equal(list(t, "/")->n_files, 0);
+}
+
+static void lost_answers_to_commit_and_switch_are_repeated_after_a_restart(void **state)
+{
+    struct timeline *t = *state;
+    Wire__Draft draft = open_draft(t, A, 1, 0);
+    uint64_t token = hold(t, A, "/s/v1/f");
+    expect_ok(commit(t, A, token, "/s/v1/f", SEALED, draft.writer));
+    lose_answer(t, A);
+    restart(t);
+    reconnect(t, A);
+    expect_ok(answer_to(t, A));
+    assert_int_equal(list(t, "/s")->files[0]->n_unfinished, 1);
+
+    finish(t, A, token);
+    expect_ok(switch_to(t, A, 1, draft, 0));
+    lose_answer(t, A);
+    restart(t);
+    reconnect(t, A);
+    assert_int_equal(expect_ok(answer_to(t, A))->outcome->number, -1);
+}
+
+static void staging_folder_is_needed_until_a_repair_finishes(void **state)
+{
+    struct timeline *t = *state;
+    uint64_t dead = hold(t, A, "/d/f");
+    assert_false(may_sweep(t, dead));
+    expect_ok(commit(t, A, dead, "/d/f", SEALED, 0));
+    release(t, A, dead);
+    restart(t);
+    assert_false(may_sweep(t, dead));
+
+    uint64_t token = hold(t, B, "/d");
+    assert_true(answer_to(t, B)->grant->unfinished);
+    expect_ok(ASK(t, B, 0, COMMIT, commit, Commit, .token = token, .repair = true,
+                  .changes = change(t, "/d/f", SEALED, token), .n_changes = 1));
+    const Wire__File *file = list(t, "/d/f/beneath")->above[0];
+    assert_int_equal(file->n_unfinished, 2);
+    assert_string_equal(file->unfinished[1]->staged, file->unfinished[0]->staged);
+    finish(t, B, token);
+    assert_true(may_sweep(t, dead));
+    assert_true(may_sweep(t, token));
+    assert_false(may_sweep(t, UINT64_C(1) << 60));
+}
+
+static void pages_take_effect_together_and_start_over_after_a_restart(void **state)
+{
+    struct timeline *t = *state;
+    uint64_t token = hold(t, A, "/d");
+    for (int attempt = 0; attempt < 2; attempt++) {
+        expect_ok(ASK(t, A, 0, COMMIT, commit, Commit, .token = token, .more = true,
+                      .changes = change(t, "/d/1", SEALED, token), .n_changes = 1));
+        assert_int_equal(list(t, "/d")->n_files, 0);
+        if (attempt == 0)
+            restart(t);
+        const Wire__Reply *last = ASK(t, A, 0, COMMIT, commit, Commit, .token = token, .offset = 1,
+                                      .changes = change(t, "/d/2", SEALED, token), .n_changes = 1);
+        assert_int_equal(expect_ok(last)->outcome->start_over, attempt == 0);
+    }
+    assert_int_equal(list(t, "/d")->n_files, 2);
+}
+
+static void removal_is_remembered_for_ten_minutes(void **state)
+{
+    struct timeline *t = *state;
+    write_file(t, A, "/f", ABSENT, 0);
+    pass_ms(t, 599999);
+    assert_int_equal(list(t, "/f")->files[0]->state, ABSENT);
+    pass_ms(t, 1);
+    assert_int_equal(list(t, "/f")->n_files, 0);
+}
+
+static void switch_is_refused_until_every_rank_and_file_has_finished(void **state)
+{
+    struct timeline *t = *state;
+    Wire__Draft a = open_draft(t, A, 1, join(t, A, "j", 0, 2));
+    Wire__Draft b = open_draft(t, B, 1, join(t, B, "j", 1, 2));
+    expect_error(try_draft(t, C, 1, 0), STATUS_CONFLICT, "being written by admin on host-a");
+    expect_error(switch_to(t, A, 1, a, 0), STATUS_INCOMPLETE, "has no files");
+    expect_ok(ASK(t, A, 0, END_SHARE, end_share, EndShare, .writer = a.writer));
+    uint64_t token = hold(t, B, "/s/v1/b");
+    expect_ok(commit(t, B, token, "/s/v1/b", SEALED, b.writer));
+    expect_error(switch_to(t, A, 1, a, 2), STATUS_INCOMPLETE, "share of rank 1 (host-b)");
+    expect_ok(ASK(t, B, 0, END_SHARE, end_share, EndShare, .writer = b.writer));
+    expect_error(switch_to(t, A, 1, a, 2), STATUS_INCOMPLETE, "/s/v1/b is still being written");
+    finish(t, B, token);
+    restart(t);
+    assert_false(expect_ok(switch_to(t, A, 1, a, 2))->outcome->start_over);
+    expect_error(commit(t, C, hold(t, C, "/s/v1/b"), "/s/v1/b", ABSENT, 0), STATUS_CONFLICT,
+                 "is published");
+    expect_error(try_draft(t, C, 1, 0), STATUS_CONFLICT, "already published");
+}
+
+static void file_of_a_writer_that_died_must_go_before_the_switch(void **state)
+{
+    struct timeline *t = *state;
+    Wire__Draft a = open_draft(t, A, 1, 0);
+    write_file(t, A, "/s/a", SEALED, a.writer);
+    write_file(t, B, "/s/b", SEALED, open_draft(t, B, 1, 0).writer);
+    disconnect(t, B);
+    pass_ms(t, TTL_MS + 1);
+    assert_true(list(t, "/s/b")->files[0]->stale);
+    assert_true(expect_ok(switch_to(t, A, 1, a, 0))->outcome->start_over);
+    write_file(t, A, "/s/b", ABSENT, 0);
+    assert_false(expect_ok(switch_to(t, A, 1, a, 0))->outcome->start_over);
+}
+
+static void switch_compares_and_swaps(void **state)
+{
+    struct timeline *t = *state;
+    Wire__Draft slow = open_draft(t, B, 2, 0);
+    write_file(t, B, "/s/v2/f", SEALED, slow.writer);
+    assert_null(ASK(t, C, PATIENT_MS, WATCH, watch, Watch, .series = "/s"));
+    publish(t, 0);
+    assert_int_equal(expect_ok(answer_to(t, C))->switched->previous, -1);
+    expect_error(switch_to(t, B, 2, slow, 0), STATUS_CONFLICT, "current version is 0, not none");
+}
+
+static void pins_and_the_pointer_defer_a_drop(void **state)
+{
+    struct timeline *t = *state;
+    uint64_t first = publish(t, 1);
+    uint64_t pin = expect_grant(ASK(t, B, 0, PIN, pin, Pin, .series = "/s", .number = -1));
+    publish(t, 2);
+    point(t, true);
+    publish(t, 3);
+    point(t, false);
+    restart(t);
+    assert_string_equal(collect(t, 1), "");
+    point(t, true);
+    assert_string_equal(collect(t, 0), "2");
+    release(t, B, pin);
+    assert_string_equal(collect(t, 0), "12");
+    expect_error(ASK(t, B, 0, PIN, pin, Pin, .series = "/s", .number = 1), STATUS_ABSENT,
+                 "being dropped");
+
+    expect_error(ASK(t, A, 0, DROPPED, dropped, Dropped, .version_id = first), STATUS_INCOMPLETE,
+                 "/s/v1/f");
+    write_file(t, A, "/s/v1/f", ABSENT, 0);
+    assert_true(
+        expect_ok(ASK(t, A, 0, DROPPED, dropped, Dropped, .version_id = first))->outcome->done);
+    assert_false(
+        expect_ok(ASK(t, B, 0, DROPPED, dropped, Dropped, .version_id = first))->outcome->done);
+}
+
+static void rolled_back_number_is_dropped_once_its_pins_are_gone(void **state)
+{
+    struct timeline *t = *state;
+    publish(t, 1);
+    publish(t, 2);
+    uint64_t pin = expect_grant(ASK(t, B, 0, PIN, pin, Pin, .series = "/s", .number = 2));
+    expect_ok(ASK(t, A, 0, SWITCH_VERSION, switch_version, Switch, .series = "/s", .number = 1,
+                  .from = 2));
+    expect_error(try_draft(t, A, 2, 0), STATUS_TIMEOUT, "has pinned /s");
+    release(t, B, pin);
+    assert_string_equal(collect(t, 0), "");
+    assert_int_equal(open_draft(t, A, 2, 0).writer, 0);
+    assert_string_equal(collect(t, 1), "2");
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        TIMELINE(commit_needs_a_valid_exclusive_lease_on_the_path),
+        TIMELINE(lost_answers_to_commit_and_switch_are_repeated_after_a_restart),
+        TIMELINE(staging_folder_is_needed_until_a_repair_finishes),
+        TIMELINE(pages_take_effect_together_and_start_over_after_a_restart),
+        TIMELINE(removal_is_remembered_for_ten_minutes),
+        TIMELINE(switch_is_refused_until_every_rank_and_file_has_finished),
+        TIMELINE(file_of_a_writer_that_died_must_go_before_the_switch),
+        TIMELINE(switch_compares_and_swaps),
+        TIMELINE(pins_and_the_pointer_defer_a_drop),
+        TIMELINE(rolled_back_number_is_dropped_once_its_pins_are_gone),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
