@@ -143,8 +143,10 @@ void core_free(struct core *core)
     struct batch unheard = {0};
     struct peer nobody = {0};
     core->output = (struct core_output){NULL, &unheard, send_nothing, log_nothing};
-    ID_EACH (struct session, session, &core->sessions, by_id)
-        session->peer = session->peer ? &nobody : NULL;
+    ID_EACH (struct session, session, &core->sessions, by_id) {
+        session->peer = &nobody;
+        session_disconnect(core, session);
+    }
     end_all_leases(core, NULL);
     ID_EACH (struct attempt, attempt, &core->attempts, by_id)
         attempt_forget(core, attempt);

@@ -13,8 +13,8 @@ enum { BATCHES = 12, ROW_BYTES = 3000, FILES = 3 };
 /* A VFS over the real one, which also keeps what each file held when it was last synced. */
 static struct disk {
     sqlite3_vfs vfs, *real;
-    sqlite3_io_methods methods;
-    const sqlite3_io_methods *real_methods;
+    sqlite3_io_methods methods[FILES];
+    int (*real_write)(sqlite3_file *, const void *, int, sqlite3_int64);
     char folder[64], paths[FILES][96];
     sqlite3_file *open_files[FILES];
     struct buffer synced[FILES];
@@ -55,7 +55,7 @@ static bool has_failed(void)
 
 static int faulty_write(sqlite3_file *file, const void *bytes, int count, sqlite3_int64 offset)
 {
-    return has_failed() ? disk.write_fault : disk.real_methods->xWrite(file, bytes, count, offset);
+    return has_failed() ? disk.write_fault : disk.real_write(file, bytes, count, offset);
 }
 
 static int faulty_sync(sqlite3_file *file, int flags)
@@ -79,13 +79,12 @@ static int faulty_open(sqlite3_vfs *vfs, const char *path, sqlite3_file *file, i
         if (disk.open_files[i] == file)
             disk.open_files[i] = NULL;
     disk.open_files[index_of(path)] = file;
-    if (!disk.real_methods) {
-        disk.real_methods = file->pMethods;
-        disk.methods = *file->pMethods;
-        disk.methods.xWrite = faulty_write;
-        disk.methods.xSync = faulty_sync;
-    }
-    file->pMethods = &disk.methods;
+    sqlite3_io_methods *methods = &disk.methods[index_of(path)];
+    *methods = *file->pMethods;
+    disk.real_write = methods->xWrite;
+    methods->xWrite = faulty_write;
+    methods->xSync = faulty_sync;
+    file->pMethods = methods;
     return SQLITE_OK;
 }
 
