@@ -23,7 +23,7 @@ COMPILE = $(CC) $(LANGUAGE) $(WARNINGS) -pthread -fPIC -fvisibility=hidden \
 LINK = $(CC) -pthread -Wl,--as-needed -Wl,-z,relro,-z,now $(LDFLAGS)
 SANITIZE := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
 
-SERVER_PACKAGES := libprotobuf-c openssl jansson inih libuv sqlite3 libisal
+SERVER_PACKAGES := libprotobuf-c openssl jansson inih libuv sqlite3 libisal libmicrohttpd
 CLIENT_PACKAGES := libprotobuf-c openssl jansson inih libcurl libisal expat
 PACKAGE_CFLAGS = $(patsubst -I%,-isystem %,\
                    $(shell pkg-config --silence-errors --cflags $(SERVER_PACKAGES) $(CLIENT_PACKAGES)))
@@ -72,6 +72,9 @@ $(BUILD)/obj/%.o: %.c $(GENERATED)
 $(BUILD)/asan/%.o: %.c $(GENERATED)
 	@mkdir -p $(@D)
 	$Q$(COMPILE) $(SANITIZE) -c $< -o $@
+
+# The assembler copies these in, which -MMD does not see.
+$(call objects,server/net/page.c) $(call sanitized,server/net/page.c): $(wildcard server/net/page/*)
 
 # An archive, so that each end links only the shared code that it calls.
 $(BUILD)/obj/libproto.a: $(call objects,$(PROTO_SOURCES))

@@ -13,6 +13,7 @@ enum {
     MAX_PATH_COMPONENTS = 1000,
     MAX_NAME_BYTES = 255, /* A job, a barrier, a host, a user. */
     MAX_LEASE_PATHS = 1024,
+    MAX_RIGHTS = 64, /* Paths that a user may read, and again that they may write. */
     MAX_RANKS = 65536,
     MAX_VERSION_FILES = 1000000,
     MAX_SLOTS = 4096, /* Unanswered requests of one session. */

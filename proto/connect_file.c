@@ -5,6 +5,7 @@
 #include "proto/text.h"
 
 #include <ctype.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -76,6 +77,7 @@ static const struct setting SETTINGS[] = {
     {"copyhold", "address", add_address, .repeatable = true},
     {"copyhold", "tls", settings_set_switch, offsetof(struct connect_file, tls)},
     {"copyhold", "pin", set_pin, offsetof(struct connect_file, pin)},
+    {"copyhold", "next_pin", set_pin, offsetof(struct connect_file, next_pin)},
     {"copyhold", "token", set_token, offsetof(struct connect_file, token)},
     {0},
 };
@@ -116,6 +118,12 @@ enum status connect_file_read(const char *path, struct connect_file *file, struc
     return status;
 }
 
+void connect_file_pins(const struct connect_file *file, char pins[PINS_TEXT_BYTES])
+{
+    snprintf(pins, PINS_TEXT_BYTES, "%s%s%s", file->pin, *file->next_pin ? " or " : "",
+             file->next_pin);
+}
+
 void connect_file_format(const struct connect_file *file, struct buffer *text)
 {
     buffer_printf(text, "# Whoever can read this file can use the server. Keep it private.\n");
@@ -125,6 +133,8 @@ void connect_file_format(const struct connect_file *file, struct buffer *text)
     settings_write(text, "tls", file->tls ? "on" : "off");
     if (*file->pin)
         settings_write(text, "pin", file->pin);
+    if (*file->next_pin)
+        settings_write(text, "next_pin", file->next_pin);
     settings_write(text, "token", file->token);
 }
 

@@ -5,6 +5,7 @@
 #include "proto/settings.h"
 #include "proto/text.h"
 
+#include <arpa/inet.h>
 #include <ctype.h>
 #include <string.h>
 #include <sys/param.h>
@@ -55,13 +56,44 @@ static enum status set_key(void *config, const char *label, const char *value, s
     return set_path(config, &((struct config *)config)->key, value, error);
 }
 
-static enum status set_listen(void *target, const char *label, const char *value,
+enum status config_check_address(const char *text, struct error *error)
+{
+    struct address address;
+    if (address_parse(text, &address, error))
+        return error->status;
+    if (address.socket_path)
+        return error_set(
+            error, STATUS_INVALID,
+            "write HOST:PORT, not \"%s\"; the Unix socket is always in the state directory", text);
+    return STATUS_OK;
+}
+
+static enum status set_address(struct config *config, char **field, const char *value,
+                               struct error *error)
+{
+    *field = lower_case(keep(config, value));
+    return config_check_address(value, error);
+}
+
+static enum status set_listen(void *config, const char *label, const char *value,
                               struct error *error)
 {
     (void)label;
+    return set_address(config, &((struct config *)config)->listen, value, error);
+}
+
+static enum status set_http(void *config, const char *label, const char *value, struct error *error)
+{
+    (void)label;
+    return set_address(config, &((struct config *)config)->http, value, error);
+}
+
+static enum status set_http_tls(void *target, const char *label, const char *value,
+                                struct error *error)
+{
     struct config *config = target;
-    config->listen = keep(config, value);
-    return address_parse(value, &(struct address){0}, error);
+    config->http_tls_is_set = true;
+    return settings_set_switch(&config->http_tls, label, value, error);
 }
 
 static enum status add_advertised(void *target, const char *label, const char *value,
@@ -169,6 +201,8 @@ static const struct setting SETTINGS[] = {
     {"server", "key", set_key},
     {"server", "default_ttl", set_ttl, FIELD(core.default_ttl_ms)},
     {"server", "max_ttl", set_ttl, FIELD(core.max_ttl_ms)},
+    {"http", "listen", set_http},
+    {"http", "tls", set_http_tls},
     {"limits", "sessions", set_count, FIELD(core.quotas[QUOTA_SESSIONS])},
     {"limits", "leases", set_count, FIELD(core.quotas[QUOTA_LEASES])},
     {"limits", "waiters", set_count, FIELD(core.quotas[QUOTA_WAITERS])},
@@ -196,9 +230,23 @@ static enum status read_file(const char *path, struct config *config, struct err
     return STATUS_OK;
 }
 
-enum status config_read(const char *path, struct config *config, struct error *error)
+static bool is_loopback(const char *text)
+{
+    struct address address;
+    struct in_addr number;
+    if (address_parse(text, &address, &(struct error){0}))
+        return false;
+    if (inet_pton(AF_INET, address.host, &number) == 1)
+        return ntohl(number.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
+    return strcmp(address.host, "::1") == 0 || strcasecmp(address.host, "localhost") == 0;
+}
+
+enum status config_read(const struct config_arguments *arguments, struct config *config,
+                        struct error *error)
 {
     *config = (struct config){
+        .arguments = *arguments,
+        .takeover = arguments->takeover,
         .tls = true,
         .core.max_ttl_ms = 2 * 60 * 60 * 1000,
         .core.quotas = {[QUOTA_SESSIONS] = 200000,
@@ -207,7 +255,12 @@ enum status config_read(const char *path, struct config *config, struct error *e
                         [QUOTA_RANKS] = 2000000},
         .core.history_events = 10000,
     };
-    enum status status = path ? read_file(path, config, error) : STATUS_OK;
+    enum status status = arguments->file ? read_file(arguments->file, config, error) : STATUS_OK;
+    config->state = arguments->state ? arguments->state : config->state;
+    config->listen = arguments->listen ? arguments->listen : config->listen;
+    config->http = arguments->http ? arguments->http : config->http;
+    if (config->http && !config->http_tls_is_set)
+        config->http_tls = !is_loopback(config->http);
     if (!config->core.default_ttl_ms)
         config->core.default_ttl_ms = MIN(DEFAULT_TTL_MS, config->core.max_ttl_ms);
     return status;

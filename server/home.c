@@ -16,7 +16,7 @@
 
 enum { IDENTITY_FORMAT = 1, TOKEN_BYTES = 32 };
 
-static char *file_in(struct home *home, const char *name)
+char *home_file(struct home *home, const char *name)
 {
     return scratch_printf(&home->memory, "%s/%s", home->path, name);
 }
@@ -30,16 +30,21 @@ static bool sync_folder(const char *path)
     return synced;
 }
 
+bool home_sync(const struct home *home)
+{
+    return sync_folder(home->path);
+}
+
 /* Replaces a private file, atomically and durably, and frees `text`. */
 static enum status write_file(struct home *home, const char *name, struct buffer *text,
                               struct error *error)
 {
-    const char *path = file_in(home, name);
+    const char *path = home_file(home, name);
     const char *draft = scratch_printf(&home->memory, "%s.new", path);
     unlink(draft);
     FILE *file = fopen(draft, "wxe");
     bool written = file && fputs(buffer_text(text), file) >= 0 && fflush(file) == 0 &&
-                   fsync(fileno(file)) == 0 && rename(draft, path) == 0 && sync_folder(home->path);
+                   fsync(fileno(file)) == 0 && rename(draft, path) == 0 && home_sync(home);
     enum status status =
         written ? STATUS_OK : error_from_errno(error, errno, "cannot write %s", path);
     if (text->failed)
@@ -84,7 +89,7 @@ static enum status read_identity(struct home *home, struct error *error)
         {"identity", "port", set_port, offsetof(struct home, port)},
         {0},
     };
-    const char *path = file_in(home, "identity");
+    const char *path = home_file(home, "identity");
     struct buffer text = {0};
     enum status status = settings_load(path, &text, error);
     home->has_identity = status != STATUS_ABSENT;
@@ -138,7 +143,7 @@ enum status home_open(const char *path, struct home *home, struct error *error)
     enum status status = make_directory(home, path, error);
     if (status)
         return status;
-    home->lock_fd = open(file_in(home, "lock"), O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+    home->lock_fd = open(home_file(home, "lock"), O_RDWR | O_CREAT | O_CLOEXEC, 0600);
     if (home->lock_fd >= 0 && flock(home->lock_fd, LOCK_EX | LOCK_NB) == 0)
         return read_identity(home, error);
     if (errno == EWOULDBLOCK)
@@ -154,53 +159,75 @@ enum status home_open_ledger(struct home *home, bool takeover, struct ledger **l
 {
     char host[256] = "";
     gethostname(host, sizeof host - 1);
-    struct ledger_options options = {file_in(home, "ledger.db"), host, takeover,
+    struct ledger_options options = {home_file(home, "ledger.db"), host, takeover,
                                      !home->has_identity};
     enum status status = ledger_open(&options, ledger, error);
     if (status == STATUS_ABSENT)
-        return error_set(
-            error, STATUS_INCOMPLETE,
-            "%s, though a server has run here. Restore a backup, or delete %s to start "
-            "with no leases and no seals",
-            error->message, file_in(home, "identity"));
+        return error_set(error, STATUS_INCOMPLETE,
+                         "%s, though a server has run here. Restore a backup with --restore, or "
+                         "delete %s to start "
+                         "with no leases and no seals",
+                         error->message, home_file(home, "identity"));
     return status;
 }
 
-static enum status load_tls(struct home *home, const struct config *config, SSL_CTX **tls,
-                            struct error *error)
+enum status home_certificate(struct home *home, const struct config *config,
+                             const char **chain_path, const char **key_path, struct error *error)
 {
-    const char *chain = config->certificate ? config->certificate : file_in(home, "tls.pem");
-    if (!config->certificate && access(chain, F_OK) != 0) {
-        struct buffer pem = {0};
-        if (certificate_make(&pem, error) || write_file(home, "tls.pem", &pem, error))
-            return error->status;
-    }
-    return certificate_load(chain, config->key ? config->key : chain, tls, home->connect.pin,
-                            error);
+    *chain_path = config->certificate ? config->certificate : home_file(home, "tls.pem");
+    *key_path = config->key ? config->key : *chain_path;
+    if (config->certificate || access(*chain_path, F_OK) == 0)
+        return STATUS_OK;
+    struct buffer pem = {0};
+    return certificate_make(&pem, error) ? error->status : write_file(home, "tls.pem", &pem, error);
 }
 
-static enum status listen_remotely(struct home *home, const struct config *config,
-                                   const struct address *address, struct net *net,
+/* Says how to reach the TCP port. *tls stays NULL if TLS is off. */
+static enum status describe_port(struct home *home, const struct config *config,
+                                 struct connect_file *connect, SSL_CTX **tls, struct error *error)
+{
+    const char *chain_path, *key_path;
+    struct address address;
+    if (address_parse(config->listen, &address, error) ||
+        (config->tls && (home_certificate(home, config, &chain_path, &key_path, error) ||
+                         certificate_load(chain_path, key_path, tls, connect->pin, error))))
+        return error->status;
+    for (size_t i = 0; i < config->advertise_count; i++)
+        listen_advertise(config->advertise[i], (unsigned)home->port, connect);
+    if (config->advertise_count == 0)
+        listen_advertise(address.host, (unsigned)home->port, connect);
+    return STATUS_OK;
+}
+
+static enum status write_connect(struct home *home, const struct config *config,
+                                 struct connect_file *connect, struct error *error)
+{
+    connect->tls = config->tls;
+    memcpy(connect->token, home->token, sizeof home->token);
+    struct buffer text = {0};
+    connect_file_format(connect, &text);
+    return write_file(home, "connect", &text, error);
+}
+
+static enum status listen_remotely(struct home *home, const struct config *config, struct net *net,
                                    struct error *error)
 {
-    SSL_CTX *tls = NULL;
+    struct address address;
     unsigned port = (unsigned)home->port;
     int fd;
-    enum status status = config->tls ? load_tls(home, config, &tls, error) : STATUS_OK;
-    if (!status)
-        status = listen_on_tcp(address, &port, &fd, error);
-    if (!status)
+    if (address_parse(config->listen, &address, error) ||
+        listen_on_tcp(&address, "--listen", &port, &fd, error))
+        return error->status;
+    home->port = port;
+
+    SSL_CTX *tls = NULL;
+    enum status status = describe_port(home, config, &home->connect, &tls, error);
+    if (status)
+        close(fd);
+    else
         net_listen(net, fd, tls);
     SSL_CTX_free(tls);
-    if (status)
-        return status;
-
-    home->port = port;
-    for (size_t i = 0; i < config->advertise_count; i++)
-        listen_advertise(config->advertise[i], port, &home->connect);
-    if (config->advertise_count == 0)
-        listen_advertise(address->host, port, &home->connect);
-    return STATUS_OK;
+    return status;
 }
 
 static enum status listen_locally(struct home *home, const char *path, struct net *net,
@@ -219,24 +246,30 @@ static enum status listen_locally(struct home *home, const char *path, struct ne
 enum status home_listen(struct home *home, const struct config *config, struct net *net,
                         struct error *error)
 {
-    struct address address = {.socket_path = file_in(home, "socket")};
-    if (config->listen && address_parse(config->listen, &address, error))
+    if ((config->listen ? listen_remotely(home, config, net, error)
+                        : listen_locally(home, home_file(home, "socket"), net, error)) ||
+        write_identity(home, error))
         return error->status;
-    if (config->listen && address.socket_path)
-        return error_set(error, STATUS_INVALID,
-                         "the Unix socket is always in the state directory; leave out \"%s\"",
-                         config->listen);
+    return write_connect(home, config, &home->connect, error);
+}
 
-    home->connect.tls = config->tls;
-    memcpy(home->connect.token, home->token, sizeof home->token);
-    if (address.socket_path ? listen_locally(home, address.socket_path, net, error)
-                            : listen_remotely(home, config, &address, net, error))
-        return error->status;
-    if (write_identity(home, error))
-        return error->status;
-    struct buffer text = {0};
-    connect_file_format(&home->connect, &text);
-    return write_file(home, "connect", &text, error);
+enum status home_refresh(struct home *home, const struct config *config, struct net *net,
+                         struct error *error)
+{
+    if (!config->listen)
+        return write_connect(home, config, &home->connect, error);
+    struct connect_file connect = {0};
+    SSL_CTX *tls = NULL;
+    enum status status = describe_port(home, config, &connect, &tls, error);
+    if (!status)
+        status = write_connect(home, config, &connect, error);
+    if (!status && tls)
+        net_replace_tls(net, tls);
+    SSL_CTX_free(tls);
+    connect_file_free(status ? &connect : &home->connect);
+    if (!status)
+        home->connect = connect;
+    return status;
 }
 
 void home_close(struct home *home)

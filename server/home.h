@@ -5,7 +5,8 @@
  *     identity    the administrator's token, and the port that was picked
  *     tls.pem     the server's own key and certificate
  *     socket      unless it listens on TCP
- *     connect     for clients; written anew, to the same effect, at each start */
+ *     connect     for clients; written anew, to the same effect, at each start
+ *     backup.db   for a moment, while a backup is made */
 #ifndef SERVER_HOME_H
 #define SERVER_HOME_H
 
@@ -33,6 +34,20 @@ enum status home_open_ledger(struct home *home, bool takeover, struct ledger **l
 /* Starts to listen, then writes the connect file. */
 enum status home_listen(struct home *home, const struct config *config, struct net *net,
                         struct error *error);
+
+/* Reads the certificate again, and rewrites the connect file. A failure changes nothing. */
+enum status home_refresh(struct home *home, const struct config *config, struct net *net,
+                         struct error *error);
+
+/* The files of the certificate and its key: the site's, or else our own, made if need be. */
+enum status home_certificate(struct home *home, const struct config *config,
+                             const char **chain_path, const char **key_path, struct error *error);
+
+/* The path of a file in the directory. It lasts until home_close(). */
+char *home_file(struct home *home, const char *name);
+
+/* Makes the directory's entries durable. False with errno set if it cannot. */
+bool home_sync(const struct home *home);
 
 void home_close(struct home *home);
 

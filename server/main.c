@@ -1,6 +1,7 @@
 /* The command line of copyhold-server. */
-#include "proto/address.h"
 #include "proto/text.h"
+#include "server/net/certificate.h"
+#include "server/restore.h"
 #include "server/server.h"
 
 #include <getopt.h>
@@ -16,8 +17,10 @@ static const char USAGE[] =
     "  --state DIR         Where it keeps its ledger and its key. Made if missing.\n"
     "  --listen HOST:PORT  Serve over TLS instead of a Unix socket. 0.0.0.0 means every\n"
     "                      address. Port 0 picks a free port, and keeps it.\n"
-    "  --config FILE       Read further settings from an INI file.\n"
-    "  --check             Only check the configuration.\n"
+    "  --http HOST:PORT    Also serve the status page, /metrics and /healthz.\n"
+    "  --config FILE       Read further settings from an INI file, and again on SIGHUP.\n"
+    "  --check             Only check the configuration and its certificate.\n"
+    "  --restore FILE      Only replace the ledger with one from `copyhold backup`.\n"
     "  --takeover          Use a state directory that another host used last.\n"
     "  --help, --version\n"
     "\n"
@@ -26,50 +29,69 @@ static const char USAGE[] =
     "  export COPYHOLD_CONNECT=~/copyhold/connect\n";
 
 struct arguments {
-    char *state, *listen, *config; /* Each may be NULL. */
-    bool check, takeover, help, version;
+    struct config_arguments config;
+    char *restore; /* Or NULL. */
+    bool check, help, version;
 };
 
 static enum status parse(int count, char **words, struct arguments *arguments, struct error *error)
 {
     static const struct option options[] = {
         {"state", required_argument, NULL, 's'},  {"listen", required_argument, NULL, 'l'},
+        {"http", required_argument, NULL, 'w'},   {"restore", required_argument, NULL, 'r'},
         {"config", required_argument, NULL, 'c'}, {"check", no_argument, NULL, 'k'},
         {"takeover", no_argument, NULL, 't'},     {"help", no_argument, NULL, 'h'},
         {"version", no_argument, NULL, 'v'},      {0},
     };
+    struct config_arguments *config = &arguments->config;
     for (int letter; (letter = getopt_long(count, words, ":h", options, NULL)) != -1;) {
         if (letter == '?' || letter == ':' || (optarg && !*optarg))
             return error_set(error, STATUS_INVALID, "%s \"%s\"; see copyhold-server --help",
                              letter == '?' ? "unknown option" : "a value must follow",
                              words[optind - 1 - !*words[optind - 1]]);
-        arguments->state = letter == 's' ? optarg : arguments->state;
-        arguments->listen = letter == 'l' ? optarg : arguments->listen;
-        arguments->config = letter == 'c' ? optarg : arguments->config;
+        if ((letter == 'l' || letter == 'w') && config_check_address(optarg, error))
+            return error->status;
+        config->state = letter == 's' ? optarg : config->state;
+        config->listen = letter == 'l' ? optarg : config->listen;
+        config->http = letter == 'w' ? optarg : config->http;
+        config->file = letter == 'c' ? optarg : config->file;
+        config->takeover |= letter == 't';
+        arguments->restore = letter == 'r' ? optarg : arguments->restore;
         arguments->check |= letter == 'k';
-        arguments->takeover |= letter == 't';
         arguments->help |= letter == 'h';
         arguments->version |= letter == 'v';
     }
     if (optind < count)
         return error_set(error, STATUS_INVALID, "unexpected \"%s\"; see copyhold-server --help",
                          words[optind]);
-    return arguments->listen ? address_parse(arguments->listen, &(struct address){0}, error)
-                             : STATUS_OK;
+    if (arguments->check && arguments->restore)
+        return error_set(error, STATUS_INVALID, "give --check or --restore, not both");
+    return STATUS_OK;
+}
+
+/* The pin is shown so that clients can be given it before the server changes to that key. */
+static enum status check(const struct config *config, struct error *error)
+{
+    char pin[PIN_TEXT_BYTES];
+    SSL_CTX *tls = NULL;
+    if (config->certificate &&
+        certificate_load(config->certificate, config->key ? config->key : config->certificate, &tls,
+                         pin, error))
+        return error->status;
+    puts("The configuration is good.");
+    if (tls)
+        printf("The pin of its certificate is %s\n", pin);
+    SSL_CTX_free(tls);
+    return STATUS_OK;
 }
 
 static enum status run(const struct arguments *arguments, struct config *config,
                        struct error *error)
 {
-    if (config_read(arguments->config, config, error))
+    if (config_read(&arguments->config, config, error))
         return error->status;
-    config->state = arguments->state ? arguments->state : config->state;
-    config->listen = arguments->listen ? arguments->listen : config->listen;
-    config->takeover = arguments->takeover;
-    if (arguments->check) {
-        puts("The configuration is good.");
-        return STATUS_OK;
-    }
+    if (arguments->check)
+        return check(config, error);
     if (!config->state)
         return error_set(error, STATUS_INVALID,
                          "--state DIR is needed; see copyhold-server --help");
@@ -77,7 +99,8 @@ static enum status run(const struct arguments *arguments, struct config *config,
     /* A closed socket, or a file size limit, is then an error that can be reported. */
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
-    return server_run(config, error);
+    return arguments->restore ? restore_run(config, arguments->restore, error)
+                              : server_run(config, error);
 }
 
 int main(int count, char **words)

@@ -7,9 +7,13 @@
 
 #include "proto/clock.h"
 #include "proto/text.h"
+#include "server/backup.h"
 #include "server/base/log.h"
 #include "server/home.h"
 #include "server/ledger/scribe.h"
+#include "server/monitor.h"
+#include "server/notify.h"
+#include "server/reload.h"
 
 #include <openssl/sha.h>
 #include <string.h>
@@ -18,6 +22,9 @@
 /* The loop wakes this often. A longer gap than STALL_MS means that the server itself stood still.
  */
 enum { HEARTBEAT_MS = 40, STALL_MS = 100, STALL_LOGGED_MS = 1000 };
+
+/* A write to the ledger that takes this long makes the server unhealthy. */
+enum { STUCK_WRITE_MS = 10 * 1000 };
 
 struct held_reply {
     struct connection *connection;
@@ -38,17 +45,21 @@ struct server {
     struct scribe *scribe;
     struct core *core;
     struct net *net;
+    struct http *http; /* Or NULL. */
+    struct backup backup;
 
     uv_loop_t loop;
     uv_prepare_t turn_end;
     uv_timer_t tick;
     uv_async_t written;
     uv_signal_t signals[2];
+    uv_signal_t hangup;
 
     struct batch changes;          /* Since the scribe last took them. */
     struct held_replies gathering; /* Replies that wait for those. */
     struct held_replies writing;   /* Replies that wait for the scribe's batch. */
     bool scribe_is_busy;
+    uint64_t submitted_ms; /* Since when, on the loop's clock. */
 
     int64_t last_seen_ms; /* On the monotonic clock. */
     int64_t stalled_ms;   /* How far the core's clock has fallen behind that. */
@@ -129,6 +140,7 @@ static void submit(struct server *server)
     server->writing = server->gathering;
     server->gathering = empty;
     server->scribe_is_busy = true;
+    server->submitted_ms = uv_now(&server->loop);
     scribe_submit(server->scribe, &server->changes);
 }
 
@@ -204,10 +216,48 @@ static void on_closed(void *context, struct connection *connection)
     core_disconnect(server->core, now(server), net_state(connection));
 }
 
+static enum status on_backup(void *context, const Wire__Backup *request, Wire__BackupPage *page,
+                             struct error *error)
+{
+    struct server *server = context;
+    return backup_serve(&server->backup, &server->home, server->scribe, request, page, error);
+}
+
+static enum status on_health(void *context, struct error *error)
+{
+    struct server *server = context;
+    int64_t busy_ms = (int64_t)(uv_now(&server->loop) - server->submitted_ms);
+    if (server->scribe_is_busy && busy_ms > STUCK_WRITE_MS)
+        return error_set(error, STATUS_UNREACHABLE, "a write to the ledger has taken %s so far",
+                         text_of_duration(busy_ms).text);
+    return STATUS_OK;
+}
+
+static bool on_token(void *context, const char *token)
+{
+    return core_knows_token(((struct server *)context)->core, token);
+}
+
+static enum status on_report(void *context, const char *token, const Wire__Query *query,
+                             struct blob **report, struct error *error)
+{
+    struct server *server = context;
+    server->config->core.crowded = net_is_crowded(server->net);
+    return core_report(server->core, now(server), token, query, report, error);
+}
+
+static void on_hangup(uv_signal_t *handle, int number)
+{
+    (void)number;
+    struct server *server = handle->data;
+    reload_run(server->config, &server->home, server->net, server->http);
+}
+
 static void on_signal(uv_signal_t *handle, int number)
 {
     log_line("stopping on %s; sessions carry on at the next start",
              number == SIGTERM ? "SIGTERM" : "SIGINT");
+    notify_stopping();
     uv_stop(handle->loop);
 }
 
@@ -225,7 +275,7 @@ static enum status load(struct server *server, struct error *error)
     config->core.server = ledger_server_id(server->ledger);
     must(SHA256((const uint8_t *)server->home.token, strlen(server->home.token),
                 config->core.admin_token_sha256));
-    struct core_output output = {server, &server->changes, on_send, on_log};
+    struct core_output output = {server, &server->changes, on_send, on_log, on_backup};
     server->core = core_new(&config->core, output, now(server));
     return ledger_load(server->ledger, load_row, server->core, error);
 }
@@ -243,6 +293,9 @@ static void start_handles(struct server *server)
         uv_signal_init(loop, &server->signals[i]);
         uv_signal_start(&server->signals[i], on_signal, i ? SIGINT : SIGTERM);
     }
+    uv_signal_init(loop, &server->hangup);
+    server->hangup.data = server;
+    uv_signal_start(&server->hangup, on_hangup, SIGHUP);
 }
 
 static enum status serve(struct server *server, struct error *error)
@@ -253,7 +306,10 @@ static enum status serve(struct server *server, struct error *error)
     core_start(server->core, now(server));
     server->net = net_new(&server->loop, (struct net_events){server, sizeof(struct peer),
                                                              on_request, on_malformed, on_closed});
-    if (home_listen(&server->home, server->config, server->net, error))
+    struct http_source source = {server, on_health, on_token, on_report};
+    if (monitor_start(server->config, &server->home, &server->loop, server->net, source,
+                      &server->http, error) ||
+        home_listen(&server->home, server->config, server->net, error))
         return error->status;
 
     const struct connect_file *connect = &server->home.connect;
@@ -263,6 +319,7 @@ static enum status serve(struct server *server, struct error *error)
              : connect->tls          ? " (TLS)"
                                      : " (no TLS)",
              server->home.path);
+    notify_ready();
     uv_run(&server->loop, UV_RUN_DEFAULT);
 
     drain(server);
@@ -283,7 +340,9 @@ static void close_handle(uv_handle_t *handle, void *unused)
 
 static void tear_down(struct server *server)
 {
+    http_close(server->http);
     scribe_stop(server->scribe);
+    backup_drop(&server->backup);
     if (server->net)
         net_close(server->net);
     /* With every connection closed, this only frees them. */

@@ -2,6 +2,7 @@
 
 pytest_plugins = [
     "support.cluster",
+    "support.admin",
     "support.binding",
     "support.hdfs_fixtures",
     "support.proxy",

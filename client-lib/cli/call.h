@@ -8,8 +8,9 @@
 
 struct option_value {
     bool given;
-    const char *text; /* As typed, or NULL. */
-    int64_t number;   /* A number, or a duration in milliseconds. 0 if not given. */
+    const char *text;   /* As typed, or NULL. */
+    int64_t number;     /* A number, or a duration in milliseconds. 0 if not given. */
+    const char **texts; /* Of an option that may be repeated: all `number` of them. */
 };
 
 struct call {

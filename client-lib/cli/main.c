@@ -99,6 +99,8 @@ int main(int argc, char **argv)
     print_outcome(&call);
 
     json_decref(call.result);
+    for (enum option_id id = 0; id < OPTION_TOTAL; id++)
+        free(call.options[id].texts);
     free(call.operands);
     free(call.message);
     if (signals_interruption())

@@ -113,6 +113,11 @@ static copyhold_status parse_value(const struct option_syntax *option, struct op
     if (!value->text || !*value->text)
         return fail(COPYHOLD_INVALID, "%s needs a value: %s %s", option->name, option->name,
                     option->value);
+    if (option->kind == VALUE_TEXTS) {
+        value->texts =
+            must(realloc(value->texts, (size_t)(value->number + 1) * sizeof *value->texts));
+        value->texts[value->number++] = value->text;
+    }
     if (option->kind == VALUE_NUMBER)
         return parse_number(option->name, value->text, option->least, option->most, &value->number);
     if (option->kind != VALUE_DURATION)
@@ -140,7 +145,8 @@ static copyhold_status parse_option(struct call *call, char ***cursor)
 
     const struct option_syntax *option = &syntax_options[id];
     struct option_value *value = &call->options[id];
-    *value = (struct option_value){.given = true, .text = *equals ? equals + 1 : NULL};
+    value->given = true;
+    value->text = *equals ? equals + 1 : NULL;
     if (option->kind == VALUE_NONE)
         return *equals ? fail(COPYHOLD_INVALID, "%s takes no value", option->name) : COPYHOLD_OK;
     if (!*equals && next && strncmp(next, "--", 2) != 0)

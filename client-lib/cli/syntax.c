@@ -65,6 +65,14 @@ const struct option_syntax syntax_options[OPTION_TOTAL] = {
         "Time between updates (1s)", 100},
     [OPTION_COUNT] = {"--count", VALUE_NUMBER, "N",
         "Stop after N updates", 1, INT64_MAX},
+    [OPTION_READ] = {"--read", VALUE_TEXTS, "PATH",
+        "The user may read PATH and all beneath it; may be repeated"},
+    [OPTION_WRITE] = {"--write", VALUE_TEXTS, "PATH",
+        "The user may read and write there; may be repeated"},
+    [OPTION_ADMIN] = {"--admin", VALUE_NONE, NULL,
+        "The user may see and do everything"},
+    [OPTION_OUTPUT] = {"--output", VALUE_TEXT, "FILE",
+        "Write the connect file to FILE, mode 0600, not to stdout"},
     [OPTION_CONNECT] = {"--connect", VALUE_TEXT, "FILE",
         "The server's connect file ($COPYHOLD_CONNECT)"},
     [OPTION_TTL] = {"--ttl", VALUE_DURATION, "D",
@@ -440,6 +448,29 @@ const struct command syntax_commands[] = {
         .example = "copyhold revoke 1767225600000042",
         OPERANDS(1, 1),
         .run = command_revoke,
+    },
+    {
+        .name = "user",
+        .synopsis = "add NAME [OPTION...] | list | remove NAME",
+        .summary = "Add, list or remove the users of the server",
+        .details = "add prints the new user's connect file, which holds the only copy of their "
+                   "token. remove closes their connections at once, and their leases run out. To "
+                   "change a user's rights or token, remove and add them.",
+        .example = "copyhold user add eval --read hdfs:///run --output eval.connect",
+        OPERANDS(1, 2),
+        .options = TAKES(READ) | TAKES(WRITE) | TAKES(ADMIN) | TAKES(OUTPUT),
+        .run = command_user,
+    },
+    {
+        .name = "backup",
+        .synopsis = "FILE",
+        .summary = "Copy the server's ledger to a local file, while it serves",
+        .details =
+            "The copy holds the users, seals, versions and history, and no token or private key. "
+            "`copyhold-server --state DIR --restore FILE` puts it back.",
+        .example = "copyhold backup /backups/copyhold.db",
+        OPERANDS(1, 1),
+        .run = command_backup,
     },
     {
         .name = "doctor",

@@ -37,6 +37,10 @@ enum option_id {
     OPTION_LIMIT,
     OPTION_INTERVAL,
     OPTION_COUNT,
+    OPTION_READ,
+    OPTION_WRITE,
+    OPTION_ADMIN,
+    OPTION_OUTPUT,
     OPTION_CONNECT,
     OPTION_TTL,
     OPTION_WAIT,
@@ -50,7 +54,7 @@ enum option_id {
 #define COMMON_OPTIONS \
     (TAKES(CONNECT) | TAKES(TTL) | TAKES(WAIT) | TAKES(JSON) | TAKES(QUIET) | TAKES(HELP))
 
-enum value_kind { VALUE_NONE, VALUE_TEXT, VALUE_NUMBER, VALUE_DURATION };
+enum value_kind { VALUE_NONE, VALUE_TEXT, VALUE_TEXTS, VALUE_NUMBER, VALUE_DURATION };
 
 struct option_syntax {
     const char *name;     /* With its dashes. */

@@ -9,7 +9,7 @@
 #include <unistd.h>
 #include <wchar.h>
 
-enum { MOST_COLUMNS = 12, GAP = 2, COMFORTABLE_WIDTH = 24, NARROWEST = 8 };
+enum { MOST_COLUMNS = 12, GAP = 2, COMFORTABLE_WIDTH = 20, NARROWEST = 8 };
 
 #define ELLIPSIS ".."
 

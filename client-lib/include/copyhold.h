@@ -460,6 +460,33 @@ typedef struct copyhold_query {
 copyhold_status copyhold_report(copyhold_session *session, const char *topic,
                                 const copyhold_query *query, char **json);
 
+/* ---- Administration ---- */
+
+typedef struct copyhold_user {
+    size_t size;
+    const char *name;
+    bool admin;              /* May do and see everything. */
+    const char *const *read; /* Paths, each covering all beneath it. */
+    size_t read_count;
+    const char *const *write; /* These may be read too. */
+    size_t write_count;
+    const copyhold_wait *wait;
+} copyhold_user;
+
+/* Gives the text of the new user's connect file, to be freed. It holds the only copy of their
+ * token, and this session's addresses. */
+copyhold_status copyhold_add_user(copyhold_session *session, const copyhold_user *user,
+                                  char **connect_text);
+
+/* The user's connections close at once, and their leases run out. */
+copyhold_status copyhold_remove_user(copyhold_session *session, const char *name,
+                                     const copyhold_wait *wait);
+
+/* Writes a copy of the server's ledger to a local file, for `copyhold-server --restore`. An
+ * earlier file is replaced only by a whole one. `size_bytes` may be NULL. */
+copyhold_status copyhold_backup(copyhold_session *session, const char *path, uint64_t *size_bytes,
+                                const copyhold_wait *wait);
+
 /* ---- Initialisers ---- */
 
 /* clang-format off */
@@ -471,6 +498,7 @@ copyhold_status copyhold_report(copyhold_session *session, const char *topic,
 #define COPYHOLD_ACTION_INIT          {.size = sizeof(copyhold_action)}
 #define COPYHOLD_VERSION_OPTIONS_INIT {.size = sizeof(copyhold_version_options)}
 #define COPYHOLD_QUERY_INIT           {.size = sizeof(copyhold_query)}
+#define COPYHOLD_USER_INIT            {.size = sizeof(copyhold_user)}
 #define COPYHOLD_JOB_OPTIONS_INIT     {.size = sizeof(copyhold_job_options), .rank = COPYHOLD_DEFAULT, \
                                        .world = COPYHOLD_DEFAULT, .restart = COPYHOLD_DEFAULT}
 /* clang-format on */

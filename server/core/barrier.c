@@ -244,6 +244,15 @@ void barriers_report(struct core *core, const struct attempt *attempt, Wire__Job
     }
 }
 
+int64_t barriers_since_ms(const struct attempt *attempt)
+{
+    int64_t since_ms = INT64_MAX;
+    for (struct barrier *barrier = barrier_after(attempt, ""); barrier;
+         barrier = barrier_after(attempt, barrier->by_name.name))
+        since_ms = MIN(since_ms, barrier->since_ms);
+    return since_ms;
+}
+
 bool barriers_hold_rank(const struct attempt *attempt, uint32_t rank)
 {
     for (struct barrier *barrier = barrier_after(attempt, ""); barrier;

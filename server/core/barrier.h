@@ -10,6 +10,9 @@ void barriers_refuse(struct core *core, struct attempt *attempt, const struct er
 /* Adds those that wait, then those that opened last. */
 void barriers_report(struct core *core, const struct attempt *attempt, Wire__JobInfo *job);
 
+/* The first arrival at any barrier that still waits, or INT64_MAX. */
+int64_t barriers_since_ms(const struct attempt *attempt);
+
 bool barriers_hold_rank(const struct attempt *attempt, uint32_t rank);
 
 handler barrier_handle;

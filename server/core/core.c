@@ -1,6 +1,7 @@
 /* Events in: requests go to their handlers, and timers fire. */
 #include "server/core/core.h"
 
+#include "server/core/backup.h"
 #include "server/core/barrier.h"
 #include "server/core/commit.h"
 #include "server/core/draft.h"
@@ -48,6 +49,7 @@ static handler *const HANDLERS[] = {
     [WIRE__REQUEST__BODY_QUERY] = report_handle_query,
     [WIRE__REQUEST__BODY_ADD_USER] = user_handle_add,
     [WIRE__REQUEST__BODY_REMOVE_USER] = user_handle_remove,
+    [WIRE__REQUEST__BODY_BACKUP] = backup_handle,
 };
 
 static void begin_event(struct core *core, struct moment moment)
@@ -121,6 +123,25 @@ void core_disconnect(struct core *core, struct moment moment, struct peer *peer)
     if (peer->session)
         session_disconnect(core, peer->session);
     peer->dismissed = true;
+}
+
+bool core_knows_token(struct core *core, const char *token)
+{
+    return user_authenticate(core, token);
+}
+
+enum status core_report(struct core *core, struct moment moment, const char *token,
+                        const Wire__Query *query, struct blob **report, struct error *error)
+{
+    const struct user *reader = user_authenticate(core, token);
+    if (!reader)
+        return error_set(error, STATUS_DENIED, "the server does not know this token");
+    begin_event(core, moment);
+    Wire__Report page;
+    enum status status = report_make(core, reader, query, &page, error);
+    *report = status ? NULL : blob_pack(&page.base);
+    scratch_clear(&core->scratch);
+    return status;
 }
 
 void core_tick(struct core *core, struct moment moment)

@@ -63,6 +63,10 @@ struct core_output {
     void (*send)(void *context, struct peer *peer, uint64_t id, struct blob *body,
                  enum delivery delivery);
     void (*log)(void *context, const char *text);
+    /* Serves an administrator's Backup, whose id is already in `page`. The page's data must last
+     * until the next call. STATUS_TIMEOUT means "not yet". NULL if the driver makes no backups. */
+    enum status (*backup)(void *context, const Wire__Backup *request, Wire__BackupPage *page,
+                          struct error *error);
 };
 
 /* `settings` must outlive the core. The driver may change its limits between events. */
@@ -88,6 +92,12 @@ void core_disconnect(struct core *core, struct moment moment, struct peer *peer)
 /* Does what is due. Call it by core_next_tick_ms(), which is INT64_MAX if nothing ever will be. */
 void core_tick(struct core *core, struct moment moment);
 int64_t core_next_tick_ms(const struct core *core);
+
+/* Reports for someone with a token and no session. *report is a packed Report, for the caller to
+ * drop. It may tell of changes that are not durable yet. */
+bool core_knows_token(struct core *core, const char *token);
+enum status core_report(struct core *core, struct moment moment, const char *token,
+                        const Wire__Query *query, struct blob **report, struct error *error);
 
 /* Adds to `changes` what makes a copy of the ledger safe to start a server from. */
 void core_mark_as_backup(struct batch *changes);

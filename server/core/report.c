@@ -2,6 +2,7 @@
 
 #include "proto/path.h"
 #include "proto/text.h"
+#include "server/core/barrier.h"
 #include "server/core/claim.h"
 #include "server/core/history.h"
 #include "server/core/lease.h"
@@ -46,6 +47,17 @@ static enum claim_step note_oldest(void *context, struct claim *claim)
     return CLAIM_NEXT_PATH;
 }
 
+static void count_ranks(struct core *core, Wire__ServerInfo *info)
+{
+    int64_t oldest_ms = core->now_ms;
+    ID_EACH (struct attempt, attempt, &core->attempts, by_id) {
+        info->ranks += attempt->present;
+        info->disconnected_ranks += attempt->disconnected;
+        oldest_ms = MIN(oldest_ms, barriers_since_ms(attempt));
+    }
+    info->longest_barrier_wait_ms = core->now_ms - oldest_ms;
+}
+
 static void report_status(struct report *report)
 {
     struct core *core = report->core;
@@ -69,6 +81,9 @@ static void report_status(struct report *report)
     info->grants_total = core->totals.grants;
     info->timeouts_total = core->totals.timeouts;
     info->expired_sessions_total = core->totals.expired_sessions;
+    info->restore_wait_ms = core->restored ? MAX(core->restore_end.due_ms - core->now_ms, 1) : 0;
+    info->crowded = core->settings->crowded;
+    count_ranks(core, info);
     report->page->status = info;
 }
 

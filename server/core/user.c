@@ -8,7 +8,7 @@
 #include <openssl/sha.h>
 #include <string.h>
 
-enum { MAX_USERS = 10000, MAX_PREFIXES = 64 };
+enum { MAX_USERS = 10000 };
 
 static const char ADMIN[] = "admin";
 static const char NAME_LETTERS[] =
@@ -121,9 +121,9 @@ enum status user_check_quota(const struct core *core, const struct user *user, e
 
 static enum status check_prefixes(char *const *prefixes, size_t count, struct error *error)
 {
-    if (count > MAX_PREFIXES)
+    if (count > MAX_RIGHTS)
         return error_set(error, STATUS_INVALID, "%zu prefixes are over the limit of %d", count,
-                         MAX_PREFIXES);
+                         MAX_RIGHTS);
     for (size_t i = 0; i < count; i++)
         if (path_check(prefixes[i], error))
             return error->status;

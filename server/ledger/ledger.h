@@ -29,7 +29,8 @@ const char *ledger_server_id(const struct ledger *ledger);
 
 typedef enum status ledger_visitor(void *context, const struct batch_row *row, struct error *error);
 
-/* Visits every row, in rising order. A damaged one fails the load. */
+/* Visits every row, in rising order. A damaged one fails the load. A backup calls it again, between
+ * two writes. */
 enum status ledger_load(struct ledger *ledger, ledger_visitor *visit, void *context,
                         struct error *error);
 

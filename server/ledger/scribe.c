@@ -4,6 +4,11 @@
 
 #include <pthread.h>
 
+struct errand {
+    scribe_errand *run; /* Or NULL. */
+    void *context;
+};
+
 struct scribe {
     struct ledger *ledger;
     void (*done)(void *context);
@@ -13,8 +18,10 @@ struct scribe {
     pthread_mutex_t lock; /* Guards `state`. */
     pthread_cond_t changed;
     enum { IDLE, WRITING, WRITTEN, STOPPING } state;
-    struct batch batch;  /* The thread's while WRITING. */
-    struct error result; /* Likewise. */
+    struct batch batch;        /* The thread's while WRITING. */
+    struct error result;       /* Likewise. */
+    struct errand errand;      /* Likewise. */
+    struct errand next_errand; /* Goes with the next batch. */
 };
 
 static void set_state(struct scribe *scribe, int state)
@@ -41,6 +48,8 @@ static void *run(void *argument)
     while (await_work(scribe)) {
         scribe->result.status = ledger_write(scribe->ledger, &scribe->batch, &scribe->result);
         batch_clear(&scribe->batch);
+        if (scribe->errand.run && !scribe->result.status)
+            scribe->errand.run(scribe->errand.context, scribe->ledger);
         set_state(scribe, WRITTEN);
         scribe->done(scribe->context);
     }
@@ -67,7 +76,14 @@ void scribe_submit(struct scribe *scribe, struct batch *batch)
     struct batch empty = scribe->batch;
     scribe->batch = *batch;
     *batch = empty;
+    scribe->errand = scribe->next_errand;
+    scribe->next_errand.run = NULL;
     set_state(scribe, WRITING);
+}
+
+void scribe_lend(struct scribe *scribe, scribe_errand *errand, void *context)
+{
+    scribe->next_errand = (struct errand){errand, context};
 }
 
 bool scribe_collect(struct scribe *scribe, bool wait, struct error *error)

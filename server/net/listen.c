@@ -57,8 +57,8 @@ static unsigned port_of(int fd)
     return (unsigned)strtoul(port, NULL, 10);
 }
 
-enum status listen_on_tcp(const struct address *address, unsigned *port, int *fd,
-                          struct error *error)
+enum status listen_on_tcp(const struct address *address, const char *option, unsigned *port,
+                          int *fd, struct error *error)
 {
     bool kept = strcmp(address->port, "0") == 0 && *port;
     char service[16];
@@ -79,9 +79,10 @@ enum status listen_on_tcp(const struct address *address, unsigned *port, int *fd
         number = bind_and_listen(name->ai_addr, name->ai_addrlen, fd);
     freeaddrinfo(names);
     if (number)
-        return error_set(
-            error, STATUS_CONFIG, "cannot listen on %s port %s%s: %s; choose another with --listen",
-            address->host, service, kept ? ", which its connect file names" : "", strerror(number));
+        return error_set(error, STATUS_CONFIG,
+                         "cannot listen on %s port %s%s: %s; choose another with %s", address->host,
+                         service, kept ? ", which its connect file names" : "", strerror(number),
+                         option);
     *port = port_of(*fd);
     return STATUS_OK;
 }

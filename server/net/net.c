@@ -139,6 +139,22 @@ void net_listen(struct net *net, int fd, SSL_CTX *tls)
     uv_poll_start(&listener->poll, UV_READABLE, on_acceptable);
 }
 
+void net_replace_tls(struct net *net, SSL_CTX *tls)
+{
+    LIST_EACH (struct listener, listener, &net->listeners, link) {
+        if (!listener->tls)
+            continue;
+        SSL_CTX_up_ref(tls);
+        SSL_CTX_free(listener->tls);
+        listener->tls = tls;
+    }
+}
+
+void net_set_aside(struct net *net, size_t files)
+{
+    net->max_connections = MAX(net->max_connections, files + 2 * RESERVED_CONNECTIONS) - files;
+}
+
 static void stay_awake(uv_idle_t *idle)
 {
     (void)idle;

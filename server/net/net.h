@@ -29,6 +29,12 @@ struct net *net_new(uv_loop_t *loop, struct net_events events);
 /* Takes over a listening socket. With a context, its connections speak TLS. Holds the context. */
 void net_listen(struct net *net, int fd, SSL_CTX *tls);
 
+/* Connections from now on use this context, which is held. Those that are open keep theirs. */
+void net_replace_tls(struct net *net, SSL_CTX *tls);
+
+/* Leaves this many more open files to the rest of the server. */
+void net_set_aside(struct net *net, size_t files);
+
 /* Whether the process is close to its limit on open files. */
 bool net_is_crowded(const struct net *net);
 

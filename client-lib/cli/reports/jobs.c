@@ -16,7 +16,8 @@ static void print_ranks(const json_t *ranks)
         table_new(">RANK", "STATE", "~HOST", ">PID", "~CPUS", "~GPUS", ">LAST SEEN", NULL);
     size_t i;
     const json_t *rank;
-    json_array_foreach (ranks, i, rank) {
+    json_array_foreach(ranks, i, rank)
+    {
         char *seen = format("%s ago", field_duration(rank, "silent_ms").text);
         table_add(table, field_phrase(rank, "rank").text);
         table_add(table, field_text(rank, "state"));
@@ -43,7 +44,8 @@ static void print_barrier(const json_t *job, const json_t *barrier)
     size_t rank, last = 0;
     int64_t last_ms = 0;
     const json_t *arrival;
-    json_array_foreach (json_object_get(barrier, "arrival_ms"), rank, arrival) {
+    json_array_foreach(json_object_get(barrier, "arrival_ms"), rank, arrival)
+    {
         if (json_integer_value(arrival) > last_ms) {
             last_ms = json_integer_value(arrival);
             last = rank;
@@ -61,8 +63,8 @@ static void print_job(const json_t *job)
 {
     const json_t *ranks = json_object_get(job, "ranks"), *barrier;
     size_t i;
-    output_line("job %s of %s: %s, %s old, %zu of %s ranks listed, attempt %s",
-                field_text(job, "name"), field_text(job, "user"), field_text(job, "state"),
+    output_line("job %s of %s: %s, %s old, %zu of %s ranks, attempt %s", field_text(job, "name"),
+                field_text(job, "user"), field_text(job, "state"),
                 field_duration(job, "age_ms").text, json_array_size(ranks),
                 field_phrase(job, "world").text, field_phrase(job, "attempt").text);
     if (*field_text(job, "failure"))
@@ -70,15 +72,15 @@ static void print_job(const json_t *job)
     print_ranks(ranks);
     if (json_is_true(json_object_get(job, "truncated")))
         output_line("More ranks have joined than one report holds; narrow it with --host.");
-    json_array_foreach (json_object_get(job, "barriers"), i, barrier)
-        print_barrier(job, barrier);
+    json_array_foreach(json_object_get(job, "barriers"), i, barrier) print_barrier(job, barrier);
 }
 
 static void print_jobs(const json_t *report)
 {
     size_t i;
     const json_t *job;
-    json_array_foreach (json_object_get(report, "jobs"), i, job) {
+    json_array_foreach(json_object_get(report, "jobs"), i, job)
+    {
         if (i)
             output_line("%s", "");
         print_job(job);
@@ -87,7 +89,7 @@ static void print_jobs(const json_t *report)
 
 copyhold_status command_jobs(struct call *call)
 {
-    return report_show(call, "jobs", print_jobs);
+    return report_show(call, "jobs", NULL, print_jobs);
 }
 
 /* What holds a job up, or what ended it. To be freed. */
@@ -104,8 +106,8 @@ static void add_job(struct table *table, const json_t *job)
 {
     size_t i, present = 0;
     const json_t *rank;
-    json_array_foreach (json_object_get(job, "ranks"), i, rank)
-        present += field_is(rank, "state", "running") || field_is(rank, "state", "waiting");
+    json_array_foreach(json_object_get(job, "ranks"), i, rank) present +=
+        field_is(rank, "state", "running") || field_is(rank, "state", "waiting");
     char *ranks = format("%zu/%s", present, field_phrase(job, "world").text);
     char *trouble = trouble_of(job);
     table_add(table, field_text(job, "name"));
@@ -124,8 +126,7 @@ struct table *report_job_table(const json_t *jobs)
     size_t i;
     const json_t *job;
     for (int pass = 0; pass < 2; pass++)
-        json_array_foreach (jobs, i, job)
-            if (field_is(job, "state", "running") == (pass == 0))
-                add_job(table, job);
+        json_array_foreach(jobs, i, job) if (field_is(job, "state", "running") == (pass == 0))
+            add_job(table, job);
     return table;
 }

@@ -30,7 +30,8 @@ static void add_lease(struct table *table, const json_t *lease)
     table_add(table, state_of(lease));
     table_add(table, field_text(lease, "mode"));
     table_add(table, field_duration(lease, "age_ms").text);
-    report_add_party(table, json_object_get(lease, "holder"));
+    report_add_who(table, json_object_get(lease, "holder"));
+    report_add_process(table, json_object_get(lease, "holder"));
     table_add(table, field_duration(lease, "expires_in_ms").text);
     table_add(table, paths);
     free(paths);
@@ -38,14 +39,13 @@ static void add_lease(struct table *table, const json_t *lease)
 
 struct table *report_lease_table(const json_t *leases, bool waiters_first)
 {
-    struct table *table = table_new("TOKEN", "STATE", "MODE", ">AGE", "?USER", "~HOST", ">?PID",
-                                    "~?JOB/RANK", ">?LEFT", "~PATHS", NULL);
+    struct table *table = table_new("TOKEN", "STATE", "MODE", ">AGE", "~BY", "~?JOB/RANK", ">?PID",
+                                    ">?LEFT", "~PATHS", NULL);
     size_t i;
     const json_t *lease;
     for (int pass = 0; pass < 2; pass++)
-        json_array_foreach (leases, i, lease)
-            if ((waits(lease) == waiters_first) == (pass == 0))
-                add_lease(table, lease);
+        json_array_foreach(leases, i, lease) if ((waits(lease) == waiters_first) == (pass == 0))
+            add_lease(table, lease);
     return table;
 }
 
@@ -56,7 +56,7 @@ static void print_leases(const json_t *report)
 
 copyhold_status command_leases(struct call *call)
 {
-    return report_show(call, "leases", print_leases);
+    return report_show(call, "leases", call->operands[0], print_leases);
 }
 
 static void print_files(const json_t *files)
@@ -66,7 +66,8 @@ static void print_files(const json_t *files)
     const json_t *file;
     /* What is not sealed is what someone came to find. */
     for (int pass = 0; pass < 2; pass++) {
-        json_array_foreach (files, i, file) {
+        json_array_foreach(files, i, file)
+        {
             if (field_is(file, "state", "sealed") != pass)
                 continue;
             table_add(table, field_text(file, "state"));
@@ -92,8 +93,9 @@ static void print_link(const json_t *lease)
     if (*field_text(party, "job"))
         append(&who, ", rank %s of job %s", field_phrase(party, "rank").text,
                field_text(party, "job"));
-    output_line("%s  %s for %s, %s: %s", field_phrase(lease, "token").text, state_of(lease),
-                field_duration(lease, "age_ms").text, field_text(lease, "mode"), paths);
+    output_line("%s  %s for %s, %s", field_phrase(lease, "token").text, state_of(lease),
+                field_duration(lease, "age_ms").text, field_text(lease, "mode"));
+    output_line("    on %s", paths);
     output_line("    by %s", who);
     if (*blockers)
         output_line("    behind %s", blockers);
@@ -114,12 +116,10 @@ static void print_why(const json_t *report)
     print_files(json_object_get(report, "files"));
     output_line("%s", json_array_size(leases) ? "" : "Nobody holds it or waits for it.");
     for (int pass = 0; pass < 2; pass++)
-        json_array_foreach (leases, i, lease)
-            if (waits(lease) == pass)
-                print_link(lease);
+        json_array_foreach(leases, i, lease) if (waits(lease) == pass) print_link(lease);
 }
 
 copyhold_status command_why(struct call *call)
 {
-    return report_show(call, "why", print_why);
+    return report_show(call, "why", call->operands[0], print_why);
 }

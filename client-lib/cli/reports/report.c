@@ -6,6 +6,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 enum { DEFAULT_EVENTS = 50 };
 
@@ -34,10 +35,11 @@ copyhold_status report_fetch(struct call *call, const char *topic, const char *p
     return status ? status : report_parse(text, report);
 }
 
-copyhold_status report_show(struct call *call, const char *topic, void (*print)(const json_t *))
+copyhold_status report_show(struct call *call, const char *topic, const char *path,
+                            void (*print)(const json_t *))
 {
     json_t *report;
-    copyhold_status status = report_fetch(call, topic, call->operands[0], &report);
+    copyhold_status status = report_fetch(call, topic, path, &report);
     if (status)
         return status;
     if (!call_has(call, OPTION_JSON))
@@ -78,23 +80,29 @@ char *field_joined(const json_t *object, const char *key, const char *separator)
     char *text = format("%s", "");
     size_t i;
     const json_t *item;
-    json_array_foreach (json_object_get(object, key), i, item)
+    json_array_foreach(json_object_get(object, key), i, item)
         append(&text, "%s%s", i ? separator : "",
                json_is_string(item) ? json_string_value(item)
                                     : number_phrase(json_integer_value(item)).text);
     return text;
 }
 
-void report_add_party(struct table *table, const json_t *party)
+void report_add_process(struct table *table, const json_t *party)
 {
     char *rank = format("%s", field_text(party, "job"));
     if (*rank)
         append(&rank, "/%s", field_phrase(party, "rank").text);
-    table_add(table, field_text(party, "user"));
-    table_add(table, field_text(party, "host"));
-    table_add(table, field_number(party, "pid") ? field_phrase(party, "pid").text : "");
     table_add(table, rank);
+    table_add(table, field_number(party, "pid") ? field_phrase(party, "pid").text : "");
     free(rank);
+}
+
+void report_add_who(struct table *table, const json_t *party)
+{
+    const char *host = field_text(party, "host");
+    char *who = format("%s%s%s", field_text(party, "user"), *host ? "@" : "", host);
+    table_add(table, who);
+    free(who);
 }
 
 static void print_status(const json_t *server)
@@ -110,35 +118,45 @@ static void print_status(const json_t *server)
                 field_phrase(server, "waiters").text,
                 field_duration(server, "longest_wait_ms").text,
                 field_phrase(server, "timeouts_total").text);
-    output_line("jobs      %s", field_phrase(server, "jobs").text);
+    output_line("jobs      %s, with %s ranks (%s disconnected); longest at a barrier %s",
+                field_phrase(server, "jobs").text, field_phrase(server, "ranks").text,
+                field_phrase(server, "disconnected_ranks").text,
+                field_duration(server, "longest_barrier_wait_ms").text);
     output_line("series    %s", field_phrase(server, "series").text);
     output_line("files     %s recorded, %s unfinished", field_phrase(server, "files").text,
                 field_phrase(server, "unfinished_files").text);
     output_line("requests  %s", field_phrase(server, "requests_total").text);
+    if (field_number(server, "restore_wait_ms"))
+        output_line("restored  from a backup; grants nothing for another %s",
+                    field_duration(server, "restore_wait_ms").text);
+    if (json_is_true(json_object_get(server, "crowded")))
+        output_line("crowded   at its limit on open files; admits only administrators");
 }
 
 copyhold_status command_status(struct call *call)
 {
-    return report_show(call, "status", print_status);
+    return report_show(call, "status", NULL, print_status);
 }
 
 static void print_history(const json_t *report)
 {
-    struct table *table = table_new("TIME", "EVENT", "?USER", "~?HOST", ">?PID", "~?JOB/RANK",
-                                    "~PATH", "~DETAIL", NULL);
-    size_t i;
+    struct table *table =
+        table_new("TIME", "EVENT", "~BY", "~PATH", "~?DETAIL", "~?JOB/RANK", ">?PID", NULL);
+    size_t i, year = output_screen(STDOUT_FILENO).columns ? strlen("2026-") : 0;
     const json_t *event;
-    json_array_foreach (json_object_get(report, "history"), i, event) {
-        table_add(table, date_phrase(field_number(event, "time_ms")).text);
+    json_array_foreach(json_object_get(report, "history"), i, event)
+    {
+        table_add(table, date_phrase(field_number(event, "time_ms")).text + year);
         table_add(table, field_text(event, "kind"));
-        report_add_party(table, json_object_get(event, "by"));
+        report_add_who(table, json_object_get(event, "by"));
         table_add(table, field_text(event, "path"));
         table_add(table, field_text(event, "detail"));
+        report_add_process(table, json_object_get(event, "by"));
     }
     table_print(table, TABLE_ALL_ROWS);
 }
 
 copyhold_status command_history(struct call *call)
 {
-    return report_show(call, "history", print_history);
+    return report_show(call, "history", call->operands[0], print_history);
 }

@@ -13,8 +13,9 @@ copyhold_status report_fetch(struct call *call, const char *topic, const char *p
 /* Reads JSON from the library, and frees the text. */
 copyhold_status report_parse(char *text, json_t **report);
 
-/* The whole of a command that prints one report, about its operand if it has one. */
-copyhold_status report_show(struct call *call, const char *topic, void (*print)(const json_t *));
+/* The whole of a command that prints one report. */
+copyhold_status report_show(struct call *call, const char *topic, const char *path,
+                            void (*print)(const json_t *));
 
 /* A missing field reads as "" or 0. */
 const char *field_text(const json_t *object, const char *key);
@@ -26,8 +27,9 @@ struct phrase field_duration(const json_t *object, const char *key);
 /* The strings or numbers of a list, with `separator` between them. To be freed. */
 char *field_joined(const json_t *object, const char *key, const char *separator);
 
-/* Adds a Party's cells: USER, HOST, PID and "job/rank". */
-void report_add_party(struct table *table, const json_t *party);
+/* Add a Party's cells: "user@host"; and "job/rank" with the pid. */
+void report_add_who(struct table *table, const json_t *party);
+void report_add_process(struct table *table, const json_t *party);
 
 /* Waiters come after the leases that are held, unless `waiters_first`. */
 struct table *report_lease_table(const json_t *leases, bool waiters_first);

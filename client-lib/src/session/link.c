@@ -85,7 +85,7 @@ static enum status check_pin(struct link *link, struct error *error)
         return error_set(error, STATUS_UNREACHABLE, "it showed no certificate");
     enum status status = tls_pin(certificate, pin, error);
     X509_free(certificate);
-    if (status == STATUS_OK && strcmp(pin, link->pin) != 0)
+    if (status == STATUS_OK && !strstr(link->pin, pin))
         return error_set(error, STATUS_DENIED,
                          "the server's key is %s, but the connect file's pin is %s: this is "
                          "another server, or the file is out of date",

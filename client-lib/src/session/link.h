@@ -28,7 +28,7 @@ enum link_state {
 struct link {
     enum link_state state;
     int fd;            /* Unless closed. */
-    const char *pin;   /* What the server's key must hash to, or NULL for no TLS. */
+    const char *pin;   /* Lists what the server's key may hash to. NULL for no TLS. */
     SSL_CTX *context;  /* Made at the first need, and kept. */
     SSL *tls;          /* Works on memory, so that OpenSSL never raises SIGPIPE. */
     struct buffer in;  /* Received, and not yet taken as frames. */

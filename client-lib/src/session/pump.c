@@ -63,11 +63,13 @@ static bool learn_new_pin(struct pump *pump)
 {
     struct error ignored;
     struct connect_file file;
-    bool is_new = connect_file_read(pump->connect_path, &file, &ignored) == STATUS_OK &&
-                  strcmp(file.token, pump->logic->file->token) == 0 &&
-                  strcmp(file.pin, pump->pin) != 0;
+    char pins[PINS_TEXT_BYTES];
+    bool is_read = connect_file_read(pump->connect_path, &file, &ignored) == STATUS_OK;
+    connect_file_pins(&file, pins);
+    bool is_new = is_read && strcmp(file.token, pump->logic->file->token) == 0 &&
+                  strcmp(pins, pump->pins) != 0;
     if (is_new)
-        memcpy(pump->pin, file.pin, sizeof pump->pin);
+        memcpy(pump->pins, pins, sizeof pins);
     connect_file_free(&file);
     return is_new;
 }
@@ -228,7 +230,7 @@ static bool dial(struct pump *pump)
         logic_resolved(pump->logic, clock_now_ms());
     }
     if (status ||
-        link_dial(&pump->link, &address, &pump->endpoints, file->tls ? pump->pin : NULL, &error))
+        link_dial(&pump->link, &address, &pump->endpoints, file->tls ? pump->pins : NULL, &error))
         pump_hang_up(pump, &error);
     return true;
 }

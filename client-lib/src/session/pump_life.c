@@ -109,7 +109,7 @@ enum status pump_start(struct logic *logic, const char *connect_path, bool *is_f
     made->logic = logic;
     made->is_forked = is_forked;
     made->connect_path = connect_path;
-    memcpy(made->pin, logic->file->pin, sizeof made->pin);
+    connect_file_pins(logic->file, made->pins);
     pthread_mutex_init(&made->lock, NULL);
     TAILQ_INIT(&made->sleepers);
 

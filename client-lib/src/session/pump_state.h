@@ -14,7 +14,7 @@ struct pump {
     struct link link;
     struct endpoints endpoints; /* Of the address being dialled. */
     const char *connect_path;
-    char pin[PIN_TEXT_BYTES]; /* From the latest reading of that file. */
+    char pins[PINS_TEXT_BYTES]; /* From the latest reading of that file. */
     bool *is_forked;
 
     pthread_t thread;

@@ -1,0 +1,24 @@
+/* Backups while serving.
+ *
+ * Between two writes, the scribe reads every row into memory. Changes wait for that, and renewals
+ * do not. Another thread then writes the rows to a new SQLite ledger, whatever kind ours is, and
+ * the client reads that file in pages. One backup exists at a time. */
+#ifndef SERVER_BACKUP_H
+#define SERVER_BACKUP_H
+
+#include "server/home.h"
+#include "server/ledger/scribe.h"
+
+/* Starts zeroed. */
+struct backup {
+    struct copy *copy; /* The latest, or NULL. */
+};
+
+/* As `backup` in struct core_output. A batch must be submitted after the call that begins one. */
+enum status backup_serve(struct backup *backup, struct home *home, struct scribe *scribe,
+                         const Wire__Backup *request, Wire__BackupPage *page, struct error *error);
+
+/* Frees the copy. Unless that is finished, the scribe must have stopped. */
+void backup_drop(struct backup *backup);
+
+#endif
