@@ -37,6 +37,7 @@ $(TESTED): $(call sanitized,$(PROTO_SOURCES) $(filter-out server/main.c,$(SERVER
 	$Qrm -f $@ && $(AR) qcs $@ $^
 
 $(BUILD)/asan/libsupport.a: $(call sanitized,$(UNIT_SUPPORT))
+	@mkdir -p $(@D)
 	$Qrm -f $@ && $(AR) qcs $@ $^
 
 $(UNIT_TESTS): $(BUILD)/tests/%: $(BUILD)/asan/tests/unit/%.o $(BUILD)/asan/libsupport.a $(TESTED)
