@@ -85,6 +85,9 @@ static enum status ask_to_join(copyhold_job *job, const struct launch *launch, u
     request.join = &join;
     enum status status = session_claim(job->session, &request, WIRE__REPLY__BODY_MEMBERSHIP,
                                        patience, &job->call, error);
+    /* Two ranks that claim one number have often inherited a stale variable. */
+    if (status == STATUS_CONFLICT && strcmp(launch->launcher, "none") != 0)
+        error_format(error, status, "%s. This process has %s", error->message, launch->explanation);
     return with_hint(job, status, error);
 }
 

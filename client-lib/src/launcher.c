@@ -21,6 +21,8 @@ struct launcher {
     const char *job;
     const char *step;
     const char *restart;
+    const char
+        *nonce; /* Tells apart jobs whose names repeat. It is a key, so only a hash is shown. */
     bool may_lack_world;
     /* Why the variables, though set, do not make this process a rank; or NULL. */
     const char *(*objection)(void);
@@ -48,6 +50,13 @@ static const char *object_to_torque(void)
                : NULL;
 }
 
+/* `copyhold exec` sets this run id so that frameworks believe RANK, as they do under torchrun. */
+static bool is_imitation(const struct launcher *row)
+{
+    return row->marker && strcmp(row->marker, "TORCHELASTIC_RUN_ID") == 0 &&
+           strcmp(api_variable(row->marker), "copyhold-exec") == 0;
+}
+
 static const struct launcher EXEC = {"copyhold", .rank = "COPYHOLD_RANK", .world = "COPYHOLD_WORLD",
                                      .may_lack_world = true};
 
@@ -58,7 +67,8 @@ static const struct launcher LAUNCHERS[] = {
      "TORCHELASTIC_RUN_ID", .restart = "TORCHELASTIC_RESTART_COUNT"},
     {"env", NULL, "RANK", NULL, "WORLD_SIZE", "LOCAL_RANK"},
     {"openmpi", "openmpi", "OMPI_COMM_WORLD_RANK", NULL, "OMPI_COMM_WORLD_SIZE",
-     "OMPI_COMM_WORLD_LOCAL_RANK", "PMIX_NAMESPACE"},
+     "OMPI_COMM_WORLD_LOCAL_RANK", "PMIX_NAMESPACE",
+     .nonce = "OMPI_MCA_orte_precondition_transports"},
     {"mpich", NULL, "PMI_RANK", "MPI_LOCALRANKID", "PMI_SIZE", "MPI_LOCALRANKID"},
     {"pals", "pbs", "PALS_RANKID", NULL, "PMI_SIZE", "PALS_LOCAL_RANKID", "PBS_JOBID",
      .may_lack_world = true},
@@ -103,6 +113,17 @@ __attribute__((format(printf, 3, 4))) static bool append(char *text, size_t size
 
 #define explain(launch, ...) append((launch)->explanation, sizeof(launch)->explanation, __VA_ARGS__)
 
+static uint32_t hash_values(const char *const *names, size_t count)
+{
+    uint32_t hash = 2166136261U; /* FNV-1a. */
+    for (size_t i = 0; i < count; i++) {
+        const char *text = value_of(names[i]);
+        for (size_t at = 0; text && at <= strlen(text); at++)
+            hash = (hash ^ (uint8_t)text[at]) * 16777619U;
+    }
+    return hash;
+}
+
 /* Which launcher */
 
 /* A launcher's name and a hash of its variables, less those that `copyhold exec` overwrites. */
@@ -111,14 +132,9 @@ static struct phrase fingerprint(const struct launcher *row)
     bool is_overwritten = strcmp(row->rank, "RANK") == 0;
     const char *names[] = {is_overwritten ? "TORCHELASTIC_ERROR_FILE" : row->rank,
                            is_overwritten ? NULL : row->world, row->job, row->step};
-    uint32_t hash = 2166136261U; /* FNV-1a. */
-    for (size_t i = 0; i < COUNT(names); i++) {
-        const char *text = value_of(names[i]);
-        for (size_t at = 0; text && at <= strlen(text); at++)
-            hash = (hash ^ (uint8_t)text[at]) * 16777619U;
-    }
     struct phrase phrase;
-    snprintf(phrase.text, sizeof phrase.text, "%s:%08" PRIx32, row->name, hash);
+    snprintf(phrase.text, sizeof phrase.text, "%s:%08" PRIx32, row->name,
+             hash_values(names, COUNT(names)));
     return phrase;
 }
 
@@ -150,7 +166,7 @@ static const struct launcher *choose(struct launch *launch, const char **objecti
     bool has_exec = value_of(EXEC.rank);
     append(launch->outer, sizeof launch->outer, "1");
     for (const struct launcher *row = LAUNCHERS; row < LAUNCHERS + COUNT(LAUNCHERS); row++) {
-        if (!value_of(row->rank) || (row->marker && !value_of(row->marker)))
+        if (!value_of(row->rank) || (row->marker && !value_of(row->marker)) || is_imitation(row))
             continue;
         if (row->objection && row->objection()) {
             *objection = row->objection();
@@ -259,13 +275,21 @@ static bool names_job(const struct launcher *row)
     return row && value_of(row->job) && strcmp(value_of(row->job), "none") != 0;
 }
 
+static const struct launcher *find_scheduler(void)
+{
+    for (size_t i = 0; i < COUNT(SCHEDULERS); i++)
+        if (names_job(&SCHEDULERS[i]))
+            return &SCHEDULERS[i];
+    return NULL;
+}
+
 static enum status name_job(const struct launcher *row, struct launch *launch, struct error *error)
 {
     const char *given = value_of("COPYHOLD_JOB");
     bool is_nested = row && row != &EXEC && value_of(EXEC.rank);
     const struct launcher *source = names_job(row) ? row : NULL;
-    for (size_t i = 0; !source && !given && i < COUNT(SCHEDULERS); i++)
-        source = names_job(&SCHEDULERS[i]) ? &SCHEDULERS[i] : NULL;
+    if (!source && !given)
+        source = find_scheduler();
     if (given && !is_nested)
         source = NULL;
     if (!source && !given)
@@ -277,6 +301,8 @@ static enum status name_job(const struct launcher *row, struct launch *launch, s
                : append(job, sizeof launch->job, "%s", given);
     if (source && source->step)
         fits &= append(job, sizeof launch->job, ".%s", value_of(source->step));
+    if (source && value_of(source->nonce))
+        fits &= append(job, sizeof launch->job, "-%08" PRIx32, hash_values(&source->nonce, 1));
     /* A borrowed name may have to serve several runs at once, and their ports tell them apart. */
     if (row && source != row && (source || is_nested)) {
         bool has_port = strcmp(row->rank, "RANK") == 0 && value_of("MASTER_PORT");
@@ -319,6 +345,23 @@ enum status launcher_detect(struct launch *launch, struct error *error)
             explain(launch, "; %s is ignored, as an outer launcher's", other->rank);
     }
     return STATUS_OK;
+}
+
+void launcher_allocation(char *text, size_t size)
+{
+    char name[MAX_NAME_BYTES + 1] = "";
+    const struct launcher *scheduler = find_scheduler();
+    if (scheduler)
+        append(name, sizeof name, "%s-%s", scheduler->job_prefix, value_of(scheduler->job));
+    api_copy_label(text, size, name);
+}
+
+const char *launcher_node_within(const char *host)
+{
+    const char *node = value_of("SLURMD_NODENAME");
+    size_t length = strcspn(host, ".");
+    bool is_host = node && strcspn(node, ".") == length && strncmp(node, host, length) == 0;
+    return is_host ? NULL : node;
 }
 
 enum status launcher_wrapper(uint64_t *member, struct error *error)

@@ -26,6 +26,12 @@ enum status launcher_detect(struct launch *launch, struct error *error);
 enum status launcher_settle(const copyhold_job_options *options, struct launch *launch,
                             struct error *error);
 
+/* The scheduler's job that this process runs in, such as "slurm-41"; or "". */
+void launcher_allocation(char *text, size_t size);
+
+/* SLURM's name for this node, where it may be one of several on `host`; or NULL. */
+const char *launcher_node_within(const char *host);
+
 /* $COPYHOLD_MEMBER, or 0. */
 enum status launcher_wrapper(uint64_t *member, struct error *error);
 

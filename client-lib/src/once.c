@@ -1,10 +1,12 @@
 /* Running a step once: runners take turns by a lease, and the first to succeed records it. */
 #include "client-lib/src/api.h"
 #include "client-lib/src/job.h"
+#include "client-lib/src/launcher.h"
 #include "client-lib/src/lease.h"
 #include "proto/bounds.h"
 #include "proto/text.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -21,6 +23,15 @@ static void append_component(struct buffer *path, const char *name)
     }
 }
 
+static void append_node(struct buffer *path, const char *host)
+{
+    char name[2 * MAX_NAME_BYTES + 2], node[MAX_NAME_BYTES + 1];
+    const char *within = launcher_node_within(host);
+    api_copy_label(node, sizeof node, within ? within : "");
+    snprintf(name, sizeof name, "%s%s%s", host, within ? "+" : "", node);
+    append_component(path, name);
+}
+
 static char *step_path(const copyhold_job *job, const char *key, bool each_node)
 {
     const copyhold_session *session = job_session(job);
@@ -29,7 +40,7 @@ static char *step_path(const copyhold_job *job, const char *key, bool each_node)
     append_component(&path, copyhold_job_name(job));
     append_component(&path, key);
     if (each_node)
-        append_component(&path, session_host(session));
+        append_node(&path, session_host(session));
     else
         buffer_printf(&path, "/*");
     return buffer_take(&path);

@@ -1,5 +1,6 @@
 /* Opening and closing a session, and what it can say of itself. */
 #include "client-lib/src/api.h"
+#include "client-lib/src/launcher.h"
 #include "client-lib/src/session/handle.h"
 #include "proto/clock.h"
 #include "proto/text.h"
@@ -72,12 +73,14 @@ static void describe_process(copyhold_session *session, const char *program)
         api_copy_label(session->login, sizeof session->login, login);
     else
         snprintf(session->login, sizeof session->login, "%u", (unsigned)geteuid());
+    launcher_allocation(session->allocation, sizeof session->allocation);
 
     wire__process__init(&session->process);
     session->process.host = session->host;
     session->process.pid = (uint32_t)getpid();
     session->process.login = session->login;
     session->process.program = session->program;
+    session->process.allocation = session->allocation;
 }
 
 static void free_session(copyhold_session *session)

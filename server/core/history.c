@@ -11,8 +11,9 @@ const char *party_text(struct core *core, const Wire__Party *party)
     const char *job = "";
     if (*party->job)
         job = scratch_printf(&core->scratch, ", job %s rank %d", party->job, party->rank);
-    return scratch_printf(&core->scratch, "%s on %s (pid %u, %s%s)",
-                          *party->login ? party->login : party->user, party->host, party->pid,
+    return scratch_printf(&core->scratch, "%s on %s%s%s (pid %u, %s%s)",
+                          *party->login ? party->login : party->user, party->host,
+                          *party->allocation ? " in " : "", party->allocation, party->pid,
                           party->program, job);
 }
 

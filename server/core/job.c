@@ -263,6 +263,14 @@ static void challenge(struct core *core, struct call *call, const struct member 
         newcomer->challenge.member = 0;
 }
 
+/* A requeued job and its resubmission may share a name, but each counts its own restarts. */
+static bool counts_restarts_alike(const struct session *newcomer, const struct member *member)
+{
+    const char *ours = newcomer->party->allocation;
+    const char *theirs = member ? member->session->party->allocation : "";
+    return !*ours || !*theirs || strcmp(ours, theirs) == 0;
+}
+
 /* Refuses the newcomer, ends the running attempt, or finds that it has room. */
 static enum status make_way(struct core *core, struct call *call, struct attempt *attempt,
                             const Wire__Join *join, struct error *error)
@@ -270,12 +278,15 @@ static enum status make_way(struct core *core, struct call *call, struct attempt
     struct member *holder = join->rank < attempt->world ? attempt->ranks[join->rank] : NULL;
     holder = holder && holder->session ? holder : NULL;
     const char *newcomer = party_text(core, call->session->party);
-    if (join->restart > attempt->restart) {
+    bool comparable =
+        join->restart != attempt->restart &&
+        counts_restarts_alike(call->session, holder ? holder : first_member(attempt, true));
+    if (comparable && join->restart > attempt->restart) {
         fail(core, attempt, call->session->party,
              scratch_printf(&core->scratch, "its launcher restarted it, as %s", newcomer));
         return STATUS_OK;
     }
-    if (join->restart < attempt->restart)
+    if (comparable && join->restart < attempt->restart)
         return error_set(error, STATUS_LOST,
                          "job %s has been restarted: it is at restart %u, and this process at %u",
                          join->job, attempt->restart, join->restart);

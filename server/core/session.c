@@ -84,6 +84,7 @@ static enum status open_new(struct core *core, struct user *user, const Wire__He
         party.login = clipped(core, hello->process->login);
         party.host = clipped(core, hello->process->host);
         party.program = clipped(core, hello->process->program);
+        party.allocation = clipped(core, hello->process->allocation);
         party.pid = hello->process->pid;
     }
     row.party = &party;

@@ -105,6 +105,21 @@ def test_malformed_variables_are_named(copyhold):
     assert "RANK=4" in copyhold("exec", "--", "true", env=env, code=78).stderr
 
 
+def test_a_stale_rank_that_all_tasks_inherit_is_named(copyhold):
+    stale = {"RANK": "0", "WORLD_SIZE": "2"}
+    tasks = srun(copyhold, "ab", "--", "true", env=stale)
+    (refused,) = wait_until(lambda: [task for task in tasks if task.poll()], "a refusal")
+    assert "rank 0 from RANK" in refused.ends(73).err()
+    assert "SLURM_PROCID is ignored" in refused.err()
+
+
+def test_once_agrees_with_exec_on_what_a_node_is(copyhold):
+    step = ("copyhold", "once", "--per-node", "k", "--", "sh", "-c", "echo $NODE_RANK >> ran")
+    finish(srun(copyhold, "abab", "--", *step))
+    with open("ran") as file:
+        assert sorted(file.read().split()) == ["0", "1"]
+
+
 def test_each_rank_gets_one_of_the_allowed_gpus(copyhold):
     env = {"CUDA_VISIBLE_DEVICES": "5,7"}
     assert "overlap" not in finish(srun(copyhold, "aab", "--gpu-per-rank", "--", *SAVE, env=env))

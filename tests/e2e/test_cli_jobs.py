@@ -3,6 +3,7 @@
 import signal
 import socket
 
+import pytest
 from support.cluster import wait_until
 
 
@@ -58,16 +59,19 @@ def test_waiters_say_which_living_rank_has_not_arrived(copyhold):
     ranks[0].says(f"1 ({socket.gethostname()}")
 
 
-def test_a_resubmitted_job_is_told_of_the_one_that_runs(copyhold):
+@pytest.mark.parametrize("requeued", ["41", "42"])
+def test_a_resubmitted_job_is_told_of_the_one_that_runs(copyhold, requeued):
     def submit(job_id):
         slurm = {"SLURM_JOB_ID": job_id, "SLURM_STEP_ID": "0", "SLURM_PROCID": "0"}
         env = slurm | {"SLURM_STEP_NUM_TASKS": "1"}
+        env["SLURM_RESTART_COUNT"] = "1" if job_id == requeued else "0"
         return copyhold.start("exec", "--job=run7", "--", "sh", "-c", "echo up; sleep 600", env=env)
 
     first = submit("41")
     first.says("up")
     second = submit("42").ends(73)
-    assert all(word in second.err() for word in (socket.gethostname(), "run7", str(first.pid)))
+    for word in f"{socket.gethostname()} in slurm-41", "run7", str(first.pid):
+        assert word in second.err()
     assert (second.out(), first.poll()) == ("", None)
 
 

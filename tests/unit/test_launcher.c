@@ -155,9 +155,32 @@ static void exec_is_inside_some_launchers_and_around_others(void **state)
     expect_in_exec(SBATCH, SRUN, "srun slurm-40.2 3/4 1 0");
     expect_in_exec(SRUN, "SLURM_STEP_ID=3", "srun slurm-40.3 3/4 1 0");
     expect_in_exec("", "RANK=3 WORLD_SIZE=4", "env run.env 3/4 0 0");
+    expect_in_exec(SBATCH, "TORCHELASTIC_RUN_ID=copyhold-exec", "copyhold run 1/2 0 0");
     /* Even the rank that happens to have the wrapper's numbers belongs to the inner job. */
     expect_in_exec("", TORCHRUN "RANK=1 WORLD_SIZE=2", "torchrun run.torchrun-29500 1/2 1 0");
     expect(SRUN TORCHRUN "COPYHOLD_JOB=j COPYHOLD_RANK=0 COPYHOLD_WORLD=3", "copyhold j 0/3 -1 0");
+}
+
+/* Open MPI 4's name for a job is 16 bits of its host and pid, and `once` remembers for a week. */
+static void open_mpi_jobs_of_one_number_differ(void **state)
+{
+    (void)state;
+    struct launch first, second;
+    struct error error;
+    set_variables(OPENMPI "OMPI_MCA_orte_precondition_transports=0123456789abcdef");
+    assert_int_equal(launcher_detect(&first, &error), STATUS_OK);
+    add_variables("OMPI_MCA_orte_precondition_transports=fedcba9876543210");
+    assert_int_equal(launcher_detect(&second, &error), STATUS_OK);
+    assert_string_not_equal(first.job, second.job);
+    assert_null(strstr(first.job, "01234567"));
+}
+
+static void a_host_may_hold_several_of_slurms_nodes(void **state)
+{
+    (void)state;
+    set_variables("SLURMD_NODENAME=gpu1");
+    assert_null(launcher_node_within("gpu1.cluster"));
+    assert_string_equal(launcher_node_within("gpu10"), "gpu1");
 }
 
 static void bad_variables_are_named(void **state)
@@ -233,6 +256,8 @@ int main(void)
         cmocka_unit_test(schedulers_own_shell_is_not_a_rank),
         cmocka_unit_test(innermost_launcher_wins),
         cmocka_unit_test(exec_is_inside_some_launchers_and_around_others),
+        cmocka_unit_test(open_mpi_jobs_of_one_number_differ),
+        cmocka_unit_test(a_host_may_hold_several_of_slurms_nodes),
         cmocka_unit_test(bad_variables_are_named),
         cmocka_unit_test(options_fill_in_and_override),
         cmocka_unit_test(chosen_ranks_log),

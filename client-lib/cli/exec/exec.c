@@ -29,7 +29,7 @@ static copyhold_status choose_gpu(struct rank *rank)
 static copyhold_status meet_others(struct rank *rank)
 {
     struct roster *roster = &rank->roster;
-    copyhold_status status = roster_find_nodes(roster, rank->launch, rank->local_rank);
+    copyhold_status status = roster_find_nodes(roster, rank->local_rank);
     if (status)
         return status;
     rank->local_rank = roster->local_rank;

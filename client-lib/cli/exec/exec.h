@@ -20,8 +20,7 @@ struct roster {
 };
 
 /* roster.c. Both gather from every rank. A `local_rank` of COPYHOLD_DEFAULT is worked out. */
-copyhold_status roster_find_nodes(struct roster *roster, const copyhold_launch *launch,
-                                  int local_rank);
+copyhold_status roster_find_nodes(struct roster *roster, int local_rank);
 copyhold_status roster_exchange(struct roster *roster, const char *address, const char *gpus);
 const char *roster_address(const struct roster *roster, int rank);
 int roster_port(const struct roster *roster, int rank, int which);

@@ -25,15 +25,15 @@ static void number_nodes(struct roster *roster, const copyhold_value *names)
     json_decref(numbers);
 }
 
-copyhold_status roster_find_nodes(struct roster *roster, const copyhold_launch *launch,
-                                  int local_rank)
+copyhold_status roster_find_nodes(struct roster *roster, int local_rank)
 {
     roster->rank = copyhold_job_rank(roster->job);
     roster->world = copyhold_job_world(roster->job);
     char host[HOST_NAME_MAX + 1] = "";
     gethostname(host, sizeof host - 1);
-    /* SLURM may run several nodes on one machine. Only srun sets this afresh on each. */
-    const char *node = strcmp(launch->launcher, "srun") == 0 ? getenv("SLURMD_NODENAME") : NULL;
+    /* SLURM may run several nodes on one machine. A value that was merely inherited is the same
+     * in all the ranks of a host, and does no harm. */
+    const char *node = getenv("SLURMD_NODENAME");
     char *name = format("%s/%s", host, node && strcmp(node, host) != 0 ? node : "");
     copyhold_value *names;
     copyhold_status status =

@@ -134,6 +134,17 @@ static bool torchrun_is_master(const struct call *call, const copyhold_launch *l
            getenv("MASTER_ADDR") && getenv("MASTER_PORT");
 }
 
+/* Lightning prefers a scheduler's variables to RANK unless it sees torchrun's run id, so it would
+ * take every rank of --nproc for task 0. Where srun is right, it stays: Lightning requeues by it.
+ */
+static void outrank_scheduler(struct supervisor *supervisor, const copyhold_launch *launch)
+{
+    bool srun_is_right =
+        strcmp(launch->launcher, "srun") == 0 && !call_has(supervisor->call, OPTION_RANK);
+    if (!srun_is_right && !getenv("TORCHELASTIC_RUN_ID"))
+        supervisor_export(supervisor, "TORCHELASTIC_RUN_ID", "copyhold-exec");
+}
+
 char **variables_export(struct supervisor *supervisor, const struct roster *roster,
                         const copyhold_launch *launch, const char *log_folder)
 {
@@ -178,6 +189,8 @@ char **variables_export(struct supervisor *supervisor, const struct roster *rost
     supervisor_export(supervisor, "COPYHOLD_OUTER", launch->outer);
     if (!inherit)
         supervisor_export(supervisor, "TORCHELASTIC_USE_AGENT_STORE", NULL);
+    if (roster->world > 1)
+        outrank_scheduler(supervisor, launch);
     export_tensorflow(supervisor, roster);
     export_logging(supervisor, roster);
     return words;

@@ -13,10 +13,11 @@ struct copyhold_session {
     char *connect_path; /* Where that came from. */
     copyhold_wait wait;
     uint64_t inherited_token;
-    Wire__Process process; /* Points to the three below. */
+    Wire__Process process; /* Points to the four below. */
     char host[MAX_NAME_BYTES + 1];
     char login[MAX_NAME_BYTES + 1];
     char program[MAX_NAME_BYTES + 1];
+    char allocation[MAX_NAME_BYTES + 1];
 };
 
 /* Refuses NULL, and a session from before a fork(). */
