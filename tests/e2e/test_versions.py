@@ -195,6 +195,21 @@ def test_watch_reports_every_switch(copyhold, series):
     assert watch.ends(0).out() == "4\n5\n4\n6\n"
 
 
+def test_gc_removes_the_empty_folder_that_an_earlier_drop_left(copyhold, series):
+    series.publish(1)
+    litter_of_a_dead_writer = series.path / "v1" / "deep" / ".copyhold-1-0123456789abcdef"
+    (litter_of_a_dead_writer / "trash").mkdir(parents=True)
+    series.publish(2, "--keep", 1)
+    (series.path / "videos").mkdir()
+    (series.path / "v0" / "logs").mkdir(parents=True)
+    (series.path / "v0" / "notes").write_text("not Copyhold's")
+    assert (series.path / "v1").exists()
+    copyhold("gc", series.path)
+    assert not (series.path / "v1").exists()
+    assert (series.path / "videos").is_dir()
+    assert (series.path / "v0" / "logs").is_dir()
+
+
 def test_gc_restores_manifests_and_the_pointer(copyhold, series):
     series.publish(1)
     series.publish(2)

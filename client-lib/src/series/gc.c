@@ -6,6 +6,7 @@
 #include "client-lib/src/guard/sweep.h"
 #include "client-lib/src/series/series.h"
 #include "proto/path.h"
+#include "proto/text.h"
 
 #include <inttypes.h>
 #include <jansson.h>
@@ -56,6 +57,49 @@ static enum status spare_others(struct guard *guard, struct survey *survey)
     return status;
 }
 
+/* Whether `key` is the folder "v<N>" of a number that the series does not have. */
+static bool is_of_no_version(const Wire__Series *series, const char *key)
+{
+    const char *name = path_relative(series->path, key);
+    uint64_t number;
+    if (name[0] != 'v' || !text_to_number(name + 1, &number))
+        return false;
+    for (size_t i = 0; i < series->n_versions; i++)
+        if ((uint64_t)series->versions[i]->number == number)
+            return false;
+    return true;
+}
+
+static void list_if_fileless(struct guard *guard, const struct list *items, const char *top,
+                             struct list *folders)
+{
+    size_t before = folders->count;
+    for (size_t i = items->count; i-- > 0;) {
+        const struct item *item = items->at[i];
+        if (!path_covers(top, item->key))
+            continue;
+        if (item->kind != STORE_FOLDER) {
+            folders->count = before;
+            return;
+        }
+        list_add(&guard->arena, folders, item->key);
+    }
+}
+
+/* Litter, or a dropper's death, keeps a version's folder past the drop, whoever made that. */
+static enum status prune_husks(struct guard *guard, const struct list *items)
+{
+    const Wire__Series *series;
+    enum status status = series_get(guard, guard->key, false, &series);
+    struct list husks = {0};
+    for (size_t i = 0; i < items->count && !status; i++) {
+        const struct item *item = items->at[i];
+        if (item->kind == STORE_FOLDER && is_of_no_version(series, item->key))
+            list_if_fileless(guard, items, item->key, &husks);
+    }
+    return status ? status : guard_on_keys(guard, store_prune, &husks);
+}
+
 static enum status sweep(struct guard *guard, bool is_series, struct harvest *harvest)
 {
     struct survey survey;
@@ -66,20 +110,7 @@ static enum status sweep(struct guard *guard, bool is_series, struct harvest *ha
         status = spare_others(guard, &survey);
     if (!status)
         status = sweep_folders(guard, &survey.staging, &harvest->swept);
-
-    /* Litter, or a drop that was cut short, may have kept a version's folder. */
-    struct list emptied = {0};
-    for (size_t i = 0; i < harvest->drops.dropped.count; i++) {
-        const Wire__Version *version = harvest->drops.dropped.at[i];
-        const char *top = arena_join(&guard->arena, guard->key,
-                                     arena_printf(&guard->arena, "v%" PRId64, version->number));
-        for (size_t k = survey.items.count; k-- > 0;) {
-            const struct item *item = survey.items.at[k];
-            if (item->kind == STORE_FOLDER && path_covers(top, item->key))
-                list_add(&guard->arena, &emptied, item->key);
-        }
-    }
-    return status ? status : guard_on_keys(guard, store_prune, &emptied);
+    return status || !is_series ? status : prune_husks(guard, &survey.items);
 }
 
 static enum status collect_garbage(struct guard *guard, uint32_t keep, struct harvest *harvest)
