@@ -133,6 +133,26 @@ static enum status set_count(void *target, const char *label, const char *value,
     return STATUS_OK;
 }
 
+static enum status set_size(void *target, const char *label, const char *value, struct error *error)
+{
+    (void)label;
+    /* Any less could not hold one request and its reply. */
+    enum { LEAST_MIB = 4 * (MAX_FRAME_BYTES >> 20) };
+    char *unit;
+    uint64_t number = isdigit((unsigned char)*value) ? strtoull(value, &unit, 10) : 0;
+    int shift = 0;
+    if (number > 0 && number < UINT32_MAX) {
+        unit += strspn(unit, " ");
+        shift = strcasecmp(unit, "MiB") == 0 ? 20 : strcasecmp(unit, "GiB") == 0 ? 30 : 0;
+    }
+    if (!shift || number << shift < (uint64_t)LEAST_MIB << 20)
+        return error_set(error, STATUS_CONFIG,
+                         "\"%s\" is not a size of at least %dMiB, such as 512MiB or 2GiB", value,
+                         LEAST_MIB);
+    *(uint64_t *)target = number << shift;
+    return STATUS_OK;
+}
+
 static enum status cluster_named(struct config *config, const char *label, Wire__Cluster **cluster,
                                  struct error *error)
 {
@@ -207,6 +227,9 @@ static const struct setting SETTINGS[] = {
     {"limits", "leases", set_count, FIELD(core.quotas[QUOTA_LEASES])},
     {"limits", "waiters", set_count, FIELD(core.quotas[QUOTA_WAITERS])},
     {"limits", "ranks", set_count, FIELD(core.quotas[QUOTA_RANKS])},
+    {"limits", "memory", set_size, FIELD(core.quotas[QUOTA_MEMORY])},
+    {"limits", "buffers", set_size, FIELD(buffer_bytes)},
+    {"limits", "records", set_count, FIELD(core.max_records)},
     {"limits", "history", set_count, FIELD(core.history_events)},
     {"hdfs", "authority", add_authorities, .repeatable = true},
     {"hdfs", "webhdfs", add_webhdfs, .repeatable = true},
@@ -252,7 +275,10 @@ enum status config_read(const struct config_arguments *arguments, struct config 
         .core.quotas = {[QUOTA_SESSIONS] = 200000,
                         [QUOTA_LEASES] = 2000000,
                         [QUOTA_WAITERS] = 200000,
-                        [QUOTA_RANKS] = 2000000},
+                        [QUOTA_RANKS] = 2000000,
+                        [QUOTA_MEMORY] = UINT64_C(2) << 30},
+        .buffer_bytes = UINT64_C(1) << 30,
+        .core.max_records = 20000000,
         .core.history_events = 10000,
     };
     enum status status = arguments->file ? read_file(arguments->file, config, error) : STATUS_OK;

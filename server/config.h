@@ -23,6 +23,7 @@ struct config {
     bool http_tls;     /* Unless the file says, on for all but a loopback address. */
     bool http_tls_is_set;
     bool takeover;
+    uint64_t buffer_bytes; /* For each user's unsent replies and unfinished requests. */
     struct core_settings core;
     struct scratch memory; /* Holds all that the rest points to. */
 };

@@ -49,6 +49,7 @@ static void apply_limits(struct core_settings *running, const struct core_settin
     running->default_ttl_ms = fresh->default_ttl_ms;
     running->max_ttl_ms = fresh->max_ttl_ms;
     running->history_events = fresh->history_events;
+    running->max_records = fresh->max_records;
     memcpy(running->quotas, fresh->quotas, sizeof running->quotas);
 }
 
@@ -71,6 +72,7 @@ static enum status apply(struct config *running, const struct config *fresh, str
     if (http && running->http_tls && monitor_serve(&mixed, home, http, error))
         log_line("the status page did not take the certificate: %s", error->message);
     apply_limits(&running->core, &fresh->core);
+    running->buffer_bytes = fresh->buffer_bytes;
     log_what_stays(running, fresh);
     return STATUS_OK;
 }

@@ -198,7 +198,7 @@ static void on_request(void *context, struct connection *connection, const Wire_
     server->config->core.crowded = net_is_crowded(server->net);
     core_request(server->core, now(server), peer, request);
     if (peer->session)
-        net_admit(connection);
+        net_admit(connection, core_user_of(peer), server->config->buffer_bytes);
     else if (stranger && peer->refusal && peer->refusal != STATUS_LOST)
         log_sparingly("refused %s: %s", net_peer_name(connection), status_name(peer->refusal));
 }

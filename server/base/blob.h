@@ -9,6 +9,7 @@
 struct blob {
     uint32_t references;
     uint32_t length;
+    uint32_t readers; /* How many it was made for, who share its cost. */
     uint8_t bytes[];
 };
 
@@ -16,7 +17,7 @@ struct blob {
 static inline struct blob *blob_new(size_t length)
 {
     struct blob *blob = must(malloc(sizeof *blob + length));
-    *blob = (struct blob){.references = 1, .length = (uint32_t)length};
+    *blob = (struct blob){.references = 1, .length = (uint32_t)length, .readers = 1};
     return blob;
 }
 

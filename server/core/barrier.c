@@ -60,6 +60,7 @@ static void destroy(struct barrier *barrier)
     struct attempt *attempt = barrier->attempt;
     name_map_remove(&attempt->barriers, &barrier->by_name);
     attempt->user->used[QUOTA_RANKS] -= attempt->world;
+    attempt->user->used[QUOTA_MEMORY] -= barrier->value_bytes;
     for (uint32_t rank = 0; rank < attempt->world; rank++)
         free(barrier->arrivals[rank].value.data);
     free((char *)barrier->by_name.name);
@@ -115,6 +116,7 @@ static void withdraw(struct core *core, void *subject, bool timed_out)
     struct arrival *arrival = subject;
     struct barrier *barrier = arrival->barrier;
     barrier->value_bytes -= arrival->value.len + VALUE_OVERHEAD_BYTES;
+    barrier->attempt->user->used[QUOTA_MEMORY] -= arrival->value.len + VALUE_OVERHEAD_BYTES;
     free(arrival->value.data);
     *arrival = (struct arrival){.gave_up = timed_out};
     if (--barrier->waiting == 0)
@@ -179,6 +181,9 @@ static enum status check_arrival(struct core *core, const struct member *member,
                          "the values of gather \"%s\" are together over the limit of %s; put large "
                          "ones in files",
                          request->name, text_of_size(MAX_FRAME_BYTES).text);
+    if (request->value.len > 0 &&
+        user_check_quota(core, attempt->user, QUOTA_MEMORY, request->value.len, error))
+        return error->status;
     if (!barrier)
         return user_check_quota(core, attempt->user, QUOTA_RANKS, attempt->world, error);
     if (barrier->gather != !!request->gather)
@@ -214,6 +219,7 @@ enum status barrier_handle(struct core *core, struct call *call, const Wire__Req
         arrival->value =
             (ProtobufCBinaryData){length, memcpy(must(malloc(length)), wanted->value.data, length)};
     barrier->value_bytes += length + VALUE_OVERHEAD_BYTES;
+    attempt->user->used[QUOTA_MEMORY] += length + VALUE_OVERHEAD_BYTES;
 
     if (++barrier->waiting == attempt->world)
         open_barrier(core, barrier);

@@ -14,6 +14,8 @@ static const uint64_t LONGEST_WAIT_MS = UINT64_C(1) << 48;
 struct answer_row {
     uint64_t id;
     size_t references;
+    struct user *user; /* Who is charged for it, or NULL. */
+    size_t bytes;
 };
 
 void reply_send(struct core *core, struct peer *peer, uint64_t id, const Wire__Reply *reply,
@@ -35,7 +37,21 @@ static void drop_row(struct core *core, struct answer_row *row)
 {
     if (row && --row->references == 0) {
         state_delete(core, row->id);
+        if (row->user)
+            row->user->used[QUOTA_MEMORY] -= row->bytes;
         free(row);
+    }
+}
+
+static void keep_answer(struct call *call, struct blob *body, struct answer_row *row)
+{
+    call->answer = blob_hold(body);
+    call->row = row;
+    row->references++;
+    if (!row->user) {
+        row->user = call->session->user;
+        row->bytes = body->length;
+        row->user->used[QUOTA_MEMORY] += row->bytes;
     }
 }
 
@@ -110,6 +126,7 @@ void call_answer_all(struct core *core, struct call *const *calls, size_t count,
                      const Wire__Reply *reply)
 {
     struct blob *body = pack_reply(reply);
+    body->readers = (uint32_t)count;
     struct answer_row *row = NEW(struct answer_row);
     *row = (struct answer_row){.id = state_new_id(core), .references = 1};
 
@@ -125,9 +142,7 @@ void call_answer_all(struct core *core, struct call *const *calls, size_t count,
         answer.slots[i] = call->slot;
         answer.requests[i] = call->id;
         stop_waiting(core, call);
-        call->answer = blob_hold(body);
-        call->row = row;
-        row->references++;
+        keep_answer(call, body, row);
         send_answer(core, call, body);
     }
     STATE_SAVE(core, row->id, ANSWER, answer, &answer);
@@ -222,6 +237,7 @@ bool call_load_answer(struct core *core, uint64_t id, const Ledger__Row *loaded)
         return false;
 
     struct blob *body = blob_new(answer->reply.len);
+    body->readers = (uint32_t)MAX(answer->n_sessions, 1);
     if (body->length)
         memcpy(body->bytes, answer->reply.data, body->length);
     struct answer_row *row = NEW(struct answer_row);
@@ -229,11 +245,8 @@ bool call_load_answer(struct core *core, uint64_t id, const Ledger__Row *loaded)
     for (size_t i = 0; i < answer->n_sessions; i++) {
         struct session *session = session_find(core, answer->sessions[i]);
         struct call *call = reclaim_slot(core, session, answer->slots[i], answer->requests[i]);
-        if (call) {
-            call->answer = blob_hold(body);
-            call->row = row;
-            row->references++;
-        }
+        if (call)
+            keep_answer(call, body, row);
     }
     drop_row(core, row);
     blob_drop(body);

@@ -17,6 +17,7 @@ struct commit {
     struct claim *hint;
     struct version *draft; /* The one that its files join, or NULL. */
     uint64_t newcomers;    /* How many of them are not in it yet. */
+    uint64_t new_records;  /* How many the server has no record of. */
 };
 
 static enum status check_form(const Wire__Change *change, bool check_only, struct error *error)
@@ -66,6 +67,7 @@ static enum status check_write(struct commit *commit, const Wire__Change *change
         return error_set(error, STATUS_INVALID, "%s lies outside %s, the series of its draft",
                          change->path, commit->draft->series->path);
     commit->newcomers += !file || file->version != commit->draft;
+    commit->new_records += !file;
     if (commit->terms->check_only)
         return STATUS_OK;
 
@@ -101,7 +103,7 @@ static enum status check_page(struct commit *commit, const Wire__Commit *page, s
     if (commit->draft && commit->draft->files.count + commit->newcomers > MAX_VERSION_FILES)
         return error_set(error, STATUS_INVALID, "the draft would be over the limit of %d files",
                          MAX_VERSION_FILES);
-    return STATUS_OK;
+    return state_check_room(commit->core, commit->new_records, error);
 }
 
 static void replace_text(char **field, const char *text)
@@ -214,12 +216,21 @@ static void answer(struct core *core, struct call *call, bool start_over, enum k
     call_answer(core, call, REPLY(OUTCOME, outcome, &outcome), keeping);
 }
 
-static void keep_page(struct lease *lease, const Wire__Commit *page)
+static enum status keep_page(struct core *core, struct lease *lease, const Wire__Commit *page,
+                             struct error *error)
 {
+    struct user *user = lease_user(lease);
+    size_t bytes = wire__commit__get_packed_size(page) +
+                   page->n_changes * (sizeof(Wire__Change) + sizeof(Wire__Seal));
+    if (user_check_quota(core, user, QUOTA_MEMORY, bytes, error))
+        return error->status;
     struct lease_terms *terms = lease_terms(lease);
+    user->used[QUOTA_MEMORY] += bytes;
+    terms->paged_bytes += bytes;
     terms->pages = must(realloc(terms->pages, (terms->page_count + 1) * sizeof *terms->pages));
     terms->pages[terms->page_count++] = copy_message(page);
     terms->paged_changes += page->n_changes;
+    return STATUS_OK;
 }
 
 static enum status commit_pages(struct commit *commit, struct error *error)
@@ -257,8 +268,8 @@ enum status commit_handle_commit(struct core *core, struct call *call, const Wir
     if (page->offset != lease_read_terms(commit.lease)->paged_changes) {
         answer(core, call, true, KEEP_IN_MEMORY);
     } else if (page->more) {
-        if (page->n_changes > 0)
-            keep_page(commit.lease, page);
+        if (page->n_changes > 0 && keep_page(core, commit.lease, page, error))
+            return error->status;
         answer(core, call, false, KEEP_IN_MEMORY);
     } else {
         status = commit_pages(&commit, error);

@@ -109,6 +109,11 @@ void core_request(struct core *core, struct moment moment, struct peer *peer,
     scratch_clear(&core->scratch);
 }
 
+const char *core_user_of(const struct peer *peer)
+{
+    return peer->session->user->info->name;
+}
+
 void core_dismiss(struct core *core, struct moment moment, struct peer *peer,
                   const struct error *why)
 {

@@ -26,7 +26,8 @@ enum quota {
     QUOTA_SESSIONS,
     QUOTA_LEASES,
     QUOTA_WAITERS,
-    QUOTA_RANKS, /* The world sizes of jobs, and again of their waiting barriers. */
+    QUOTA_RANKS,  /* The world sizes of jobs, and again of their waiting barriers. */
+    QUOTA_MEMORY, /* The bytes of paths in leases, of commits still arriving, and of gathers. */
     QUOTA_KINDS
 };
 
@@ -35,7 +36,8 @@ struct core_settings {
     uint8_t admin_token_sha256[32]; /* Of the token in the server's own connect file. */
     int64_t default_ttl_ms;
     int64_t max_ttl_ms;
-    uint64_t quotas[QUOTA_KINDS];
+    uint64_t quotas[QUOTA_KINDS]; /* 0 for no limit, here and in the next. */
+    uint64_t max_records;    /* Files, versions, their writers and finished steps, of all users. */
     uint64_t history_events; /* How many to keep. */
     Wire__Cluster **clusters;
     size_t cluster_count;
@@ -81,6 +83,9 @@ void core_start(struct core *core, struct moment moment);
 
 void core_request(struct core *core, struct moment moment, struct peer *peer,
                   const Wire__Request *request);
+
+/* The name of the user whose session the peer has. */
+const char *core_user_of(const struct peer *peer);
 
 /* Tells the peer why, and hangs up. Its session goes on. */
 void core_dismiss(struct core *core, struct moment moment, struct peer *peer,

@@ -164,7 +164,7 @@ enum status draft_handle_open(struct core *core, struct call *call, const Wire__
     const Wire__OpenDraft *open = request->open_draft;
     struct member *member = NULL;
     if (user_check_path(call->session->user, ACCESS_WRITE, open->series, error) ||
-        check_names(open, error) ||
+        check_names(open, error) || state_check_room(core, 1, error) ||
         (open->member && member_of_call(core, call, open->member, &member, error)))
         return error->status;
     struct series *series = series_find(core, open->series);

@@ -112,7 +112,8 @@ void lease_drop_pages(struct lease *lease)
         free_message(terms->pages[--terms->page_count]);
     free(terms->pages);
     terms->pages = NULL;
-    terms->paged_changes = 0;
+    lease_user(lease)->used[QUOTA_MEMORY] -= terms->paged_bytes;
+    terms->paged_changes = terms->paged_bytes = 0;
 }
 
 static void free_terms(struct core *core, struct lease *lease)
@@ -133,14 +134,17 @@ static void add_claims(struct core *core, struct lease *lease)
 {
     CLAIM_EACH (claim, lease) {
         claim->number = lease_token(lease);
+        lease_user(lease)->used[QUOTA_MEMORY] += claim_size(claim->path);
         claim_add(core, lease->waiting ? CLAIMS_WAITING : CLAIMS_HELD, lease->shared, claim);
     }
 }
 
 static void remove_claims(struct core *core, struct lease *lease)
 {
-    CLAIM_EACH (claim, lease)
+    CLAIM_EACH (claim, lease) {
+        lease_user(lease)->used[QUOTA_MEMORY] -= claim_size(claim->path);
         claim_remove(core, lease->waiting ? CLAIMS_WAITING : CLAIMS_HELD, lease->shared, claim);
+    }
 }
 
 void lease_enqueue(struct core *core, struct lease *lease, struct call *call)

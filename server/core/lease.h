@@ -36,6 +36,7 @@ struct lease_terms {
     Wire__Commit **pages; /* Of a commit that is still arriving. */
     size_t page_count;
     uint64_t paged_changes; /* How many changes they hold. */
+    uint64_t paged_bytes;   /* What the user is charged for them. */
 };
 
 struct lease {

@@ -17,15 +17,20 @@ static enum status check_request(struct core *core, const struct user *user,
         return error_set(error, STATUS_INVALID,
                          "%zu paths are over the limit of %d in a lease; lease their folder",
                          acquire->n_paths, MAX_LEASE_PATHS);
-    for (size_t i = 0; i < acquire->n_paths; i++)
+    size_t bytes = 0;
+    for (size_t i = 0; i < acquire->n_paths; i++) {
         if (user_check_path(user, acquire->shared ? ACCESS_READ : ACCESS_WRITE, acquire->paths[i],
                             error))
             return error->status;
+        bytes += claim_size(acquire->paths[i]);
+    }
     if (acquire->hold_limit_ms > LONGEST_HOLD_LIMIT_MS)
         return error_set(error, STATUS_INVALID, "the hold limit is too long; leave it out");
     if (acquire->detached_ttl_ms && acquire->nested)
         return error_set(error, STATUS_INVALID, "a detached lease cannot be nested");
     if (acquire->detached_ttl_ms && session_check_ttl(core, acquire->detached_ttl_ms, error))
+        return error->status;
+    if (user_check_quota(core, user, QUOTA_MEMORY, bytes, error))
         return error->status;
     return user_check_quota(core, user, QUOTA_LEASES, 1, error);
 }

@@ -44,6 +44,8 @@ enum status once_handle(struct core *core, struct call *call, const Wire__Reques
     Wire__Outcome outcome = WIRE__OUTCOME__INIT;
     outcome.done = name_map_seek(&core->onces, once->path, MAP_EQUAL) != NULL;
     if (once->token && !outcome.done) {
+        if (state_check_room(core, 1, error))
+            return error->status;
         Ledger__Once row = LEDGER__ONCE__INIT;
         row.path = once->path;
         row.done_ms = core->wall_ms;

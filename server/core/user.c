@@ -5,6 +5,7 @@
 #include "server/core/history.h"
 #include "server/core/session.h"
 
+#include <assert.h>
 #include <openssl/sha.h>
 #include <string.h>
 
@@ -109,13 +110,15 @@ enum status user_check_admin(const struct user *user, const char *deed, struct e
 enum status user_check_quota(const struct core *core, const struct user *user, enum quota quota,
                              uint64_t amount, struct error *error)
 {
-    static const char *const names[QUOTA_KINDS] = {"sessions", "leases", "waiters", "ranks"};
+    static const char *const names[QUOTA_KINDS] = {"sessions", "leases", "waiters", "ranks",
+                                                   "memory"};
     uint64_t limit = core->settings->quotas[quota];
-    if (user->used[quota] + amount > limit)
+    if (limit && user->used[quota] + amount > limit)
         return error_set(error, STATUS_INVALID,
-                         "user %s is at the limit of %" PRIu64 " %s; end some, or raise %s in the "
-                         "[limits] of the server's configuration",
-                         user->info->name, limit, names[quota], names[quota]);
+                         "user %s is at the limit of %" PRIu64 " %s%s; end some, or raise %s in "
+                         "the [limits] of the server's configuration",
+                         user->info->name, limit, quota == QUOTA_MEMORY ? "bytes of " : "",
+                         names[quota], names[quota]);
     return STATUS_OK;
 }
 
@@ -216,6 +219,8 @@ bool user_load(struct core *core, uint64_t id, const Ledger__Row *row)
 void users_free(struct core *core)
 {
     for (struct user *user; (user = NAME_AFTER(&core->users, "", struct user, by_name));) {
+        for (int quota = 0; quota < QUOTA_KINDS; quota++)
+            assert(user->used[quota] == 0);
         name_map_remove(&core->users, &user->by_name);
         free_message(user->info);
         free(user);

@@ -15,6 +15,10 @@ enum {
     FRAMES_IN_A_TURN = 64,
     /* Past this, requests wait in the kernel until the client has read some replies. */
     MAX_OWED_BYTES = 1024 * 1024,
+    /* Likewise past this, until the ledger has taken what they changed. */
+    MAX_UNANSWERED_BYTES = 16 * 1024 * 1024,
+    /* A connection may keep this much without a charge to its user. */
+    FREE_BYTES = 4096,
     REPLY_OVERHEAD_BYTES = 64,
     ID_FIELD_BYTES = 11,
     WOULD_BLOCK = -1,
@@ -35,11 +39,12 @@ const char *net_peer_name(const struct connection *connection)
     return connection->name;
 }
 
-void net_admit(struct connection *connection)
+void net_admit(struct connection *connection, const char *user, size_t limit_bytes)
 {
     if (connection->is_admitted || connection->closed)
         return;
     connection->is_admitted = true;
+    share_join(&connection->share, &connection->net->accounts, user, limit_bytes);
     list_remove(&connection->in_net);
     list_append(&connection->net->admitted, &connection->in_net);
 }
@@ -73,6 +78,7 @@ void connection_close(struct connection *connection)
     list_remove(&connection->in_net);
     list_remove(&connection->in_unflushed);
     net->connection_count--;
+    share_set(&connection->share, 0, false);
     uv_close((uv_handle_t *)&connection->poll, on_released);
     SSL_free(connection->tls);
     connection->tls = NULL;
@@ -123,7 +129,13 @@ static ssize_t transmit(struct connection *connection, const char *bytes, size_t
 
 static bool may_read(const struct connection *connection)
 {
-    return !connection->deaf && connection->owed_bytes <= MAX_OWED_BYTES;
+    return !connection->deaf && connection->owed_bytes <= MAX_OWED_BYTES &&
+           connection->unanswered_bytes <= MAX_UNANSWERED_BYTES;
+}
+
+static size_t cost_of(const struct blob *body)
+{
+    return body->length / body->readers + REPLY_OVERHEAD_BYTES;
 }
 
 /* Sets *frame_bytes to 0 if no whole frame is there. */
@@ -141,6 +153,8 @@ static enum status handle_frame(struct connection *connection, const char *bytes
     const struct net_events *events = &connection->net->events;
     events->request(events->context, connection, (Wire__Request *)request);
     free_message(request);
+    if (connection->promises > 0)
+        connection->unanswered_bytes += *frame_bytes;
     return STATUS_OK;
 }
 
@@ -195,6 +209,7 @@ static void read_some(struct connection *connection)
     if (count <= 0)
         return;
 
+    connection->progressed = true;
     /* Most reads are whole frames, which need no copy. */
     bool continues = connection->input.length > 0;
     size_t used = continues ? 0 : handle_frames(connection, chunk, (size_t)count);
@@ -229,7 +244,7 @@ static void fill_output(struct connection *connection)
         connection->head_copied_bytes += count;
         if (connection->head_copied_bytes < reply->body->length)
             continue;
-        connection->owed_bytes -= reply->body->length + REPLY_OVERHEAD_BYTES;
+        connection->owed_bytes -= cost_of(reply->body);
         connection->head_copied_bytes = 0;
         connection->queue_head++;
         blob_drop(reply->body);
@@ -249,6 +264,7 @@ static void write_some(struct connection *connection)
         if (count <= 0)
             return;
         buffer_consume(output, (size_t)count);
+        connection->progressed = true;
     }
     if (output->capacity > 1024)
         buffer_free(output);
@@ -258,8 +274,26 @@ static void write_some(struct connection *connection)
 
 static void on_ready(uv_poll_t *poll, int result, int events);
 
+/* This may close any of the user's connections. */
+static void charge(struct connection *connection)
+{
+    size_t bytes = connection->input.capacity + connection->output.capacity +
+                   connection->owed_bytes + connection->unanswered_bytes;
+    share_set(&connection->share, bytes > FREE_BYTES ? bytes : 0, connection->progressed);
+    connection->progressed = false;
+    for (struct share *share; (share = share_to_evict(&connection->share));) {
+        struct connection *laggard = CONTAINER(share, struct connection, share);
+        log_sparingly("dropped %s: user %s is at the limit on unsent replies and unfinished "
+                      "requests; raise buffers in the [limits] of the configuration",
+                      laggard->name, share_user(share));
+        connection_close(laggard);
+    }
+}
+
 static void watch(struct connection *connection)
 {
+    if (!connection->closed)
+        charge(connection);
     if (connection->closed)
         return;
     if (connection->has_backlog && may_read(connection))
@@ -321,7 +355,7 @@ void net_promise(struct connection *connection, struct blob *body)
 {
     blob_hold(body);
     connection->promises++;
-    connection->owed_bytes += body->length + REPLY_OVERHEAD_BYTES;
+    connection->owed_bytes += cost_of(body);
 }
 
 static void enqueue(struct connection *connection, struct outgoing reply)
@@ -342,7 +376,8 @@ static void enqueue(struct connection *connection, struct outgoing reply)
 
 void net_send(struct connection *connection, uint64_t id, struct blob *body, bool last)
 {
-    connection->promises--;
+    if (--connection->promises == 0)
+        connection->unanswered_bytes = 0;
     if (connection->closed) {
         blob_drop(body);
         free_if_unused(connection);

@@ -3,6 +3,7 @@
 #define NET_CONNECTION_H
 
 #include "proto/buffer.h"
+#include "server/net/account.h"
 #include "server/net/net.h"
 
 #include <netinet/in.h>
@@ -16,6 +17,7 @@ struct net {
     struct list strangers; /* Connections that are not admitted, oldest first. */
     struct list admitted;
     struct list unflushed; /* Connections with something to send, or to go on reading. */
+    struct map accounts;   /* By user. */
     size_t connection_count;
     size_t max_connections;
     uv_timer_t sweep; /* Ends strangers that linger. */
@@ -46,9 +48,12 @@ struct connection {
     size_t queue_head, queue_count, queue_capacity;
     size_t head_copied_bytes; /* How much of the first one's body is. */
     size_t owed_bytes;        /* Promised, and not yet in `output`. */
+    size_t unanswered_bytes;  /* Of requests, since it was last owed nothing by the ledger. */
+    struct share share;       /* All that, against its user's limit. */
     size_t promises;          /* That net_send() has not kept yet. */
 
     bool is_admitted;
+    bool progressed;   /* It has moved bytes since its share was last set. */
     bool has_backlog;  /* It stopped with input in hand, to let others have a turn. */
     bool wants_output; /* The socket was full. */
     bool deaf;         /* Nothing more is read. */

@@ -201,5 +201,7 @@ void net_close(struct net *net)
 
 void net_free(struct net *net)
 {
+    if (net)
+        accounts_free(&net->accounts);
     free(net);
 }

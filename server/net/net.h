@@ -48,8 +48,9 @@ void *net_state(struct connection *connection);
 struct connection *net_connection_of(void *state);
 const char *net_peer_name(const struct connection *connection);
 
-/* Until this, a connection may send only a small frame, and has a few seconds to do so. */
-void net_admit(struct connection *connection);
+/* Until this, a connection may send only a small frame, and has a few seconds to do so. From
+ * now on its buffers count against the limit for all of `user`'s connections. */
+void net_admit(struct connection *connection, const char *user, size_t limit_bytes);
 
 /* Counts a reply against the connection, which is not read while it is owed too much, and keeps
  * both alive. Exactly one net_send() must follow. */

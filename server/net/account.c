@@ -1,0 +1,57 @@
+#include "server/net/account.h"
+
+struct account {
+    struct name_node by_user;
+    struct list shares; /* Those that hold something, the longest without progress first. */
+    size_t bytes;
+    size_t limit_bytes;
+};
+
+void share_join(struct share *share, struct map *accounts, const char *user, size_t limit_bytes)
+{
+    struct account *account = NAME_FIND(accounts, user, struct account, by_user);
+    if (!account) {
+        account = NEW(struct account);
+        account->by_user.name = copy_text(user);
+        list_init(&account->shares);
+        name_map_add(accounts, &account->by_user);
+    }
+    account->limit_bytes = limit_bytes;
+    *share = (struct share){.account = account};
+    list_init(&share->link);
+}
+
+void share_set(struct share *share, size_t bytes, bool progressed)
+{
+    struct account *account = share->account;
+    if (!account || (bytes == 0 && share->bytes == 0))
+        return;
+    if (progressed || bytes == 0)
+        list_remove(&share->link);
+    if (bytes > 0 && list_is_empty(&share->link))
+        list_append(&account->shares, &share->link);
+    account->bytes += bytes - share->bytes;
+    share->bytes = bytes;
+}
+
+struct share *share_to_evict(const struct share *share)
+{
+    const struct account *account = share->account;
+    if (!account || account->bytes <= account->limit_bytes)
+        return NULL;
+    return LIST_FIRST(&account->shares, struct share, link);
+}
+
+const char *share_user(const struct share *share)
+{
+    return share->account->by_user.name;
+}
+
+void accounts_free(struct map *accounts)
+{
+    for (struct account *account; (account = NAME_AFTER(accounts, "", struct account, by_user));) {
+        name_map_remove(accounts, &account->by_user);
+        free((char *)account->by_user.name);
+        free(account);
+    }
+}
