@@ -10,7 +10,7 @@ static const char UNLOCK[] =
 
 static void command(struct client *client, size_t count, const char *const *words)
 {
-    char head[16] = "*0\r\n";
+    char head[32] = "*0\r\n";
     head[1] = (char)('0' + count);
     buffer_append(&client->output, head, 4);
     for (size_t i = 0; i < count; i++) {
