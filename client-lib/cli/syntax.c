@@ -400,12 +400,13 @@ const struct command syntax_commands[] = {
     },
     {
         .name = "why",
-        .synopsis = "PATH",
+        .synopsis = "[PATH]",
         .summary = "Show a path's state, and who waits for whom",
         .details = "Lists the files recorded there, then the holders, then the waiters in their "
-                   "order, each with the tokens that are in its way.",
+                   "order, each with the tokens that are in its way. With no PATH, explains every "
+                   "wait for a lease.",
         .example = "copyhold why hdfs:///run/model.bin",
-        OPERANDS(1, 1),
+        OPERANDS(0, 1),
         .run = command_why,
     },
     {

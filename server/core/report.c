@@ -196,8 +196,8 @@ enum status report_make(struct core *core, const struct user *reader, const Wire
     if (!text_to_number(query->after, &report.from))
         report.from = 0;
     bool why = strcmp(query->topic, "why") == 0;
-    if (why ? user_check_path(reader, ACCESS_READ, query->path, error)
-            : *query->path && path_check(query->path, error))
+    if (*query->path && (why ? user_check_path(reader, ACCESS_READ, query->path, error)
+                             : path_check(query->path, error)))
         return error->status;
 
     for (size_t i = 0; i < sizeof TOPICS / sizeof *TOPICS; i++) {

@@ -33,7 +33,7 @@ static Wire__RankInfo *rank_info(struct core *core, const struct member *member)
     return info;
 }
 
-static Wire__JobInfo *job_info(struct core *core, const struct attempt *attempt)
+static Wire__JobInfo *job_info(struct core *core, const struct attempt *attempt, const char *host)
 {
     Wire__JobInfo *info = scratch_message(&core->scratch, &wire__job_info__descriptor);
     info->name = attempt->job;
@@ -47,7 +47,7 @@ static Wire__JobInfo *job_info(struct core *core, const struct attempt *attempt)
 
     size_t size_bytes = 0;
     for (uint32_t rank = 0; rank < attempt->world && !info->truncated; rank++) {
-        if (!attempt->ranks[rank])
+        if (!attempt->ranks[rank] || (*host && strcmp(host, attempt->ranks[rank]->host) != 0))
             continue;
         Wire__RankInfo *entry = rank_info(core, attempt->ranks[rank]);
         SCRATCH_PUSH(&core->scratch, info->ranks, info->n_ranks, entry);
@@ -87,7 +87,7 @@ void report_jobs(struct report *report)
          from = attempt->by_id.id + 1) {
         if (!wants_job(report, attempt))
             continue;
-        Wire__JobInfo *info = job_info(core, attempt);
+        Wire__JobInfo *info = job_info(core, attempt, report->query->host);
         if (!report_has_room(report, &info->base)) {
             report_resume_at(report, attempt->by_id.id);
             return;

@@ -1,4 +1,4 @@
-/* The reports on leases: all of them, and the chain that explains one path. */
+/* The reports on leases: all of them, and the chain that explains one path or every wait. */
 #include "server/core/report.h"
 
 #include "server/core/file.h"
@@ -91,6 +91,7 @@ void report_leases(struct report *report)
 
 struct chain {
     struct core *core;
+    const struct user *reader;
     struct lease **leases;
     size_t count;
 };
@@ -161,19 +162,37 @@ static void add_files(struct report *report, const char *path)
     }
 }
 
-void report_why(struct report *report)
+static void start_at_path(struct chain *chain, const char *path)
 {
-    struct core *core = report->core;
-    const char *path = report->query->path;
-    struct chain chain = {core};
-    claims_in_conflict(core, CLAIMS_HELD, 0, path, false, add_to_chain, &chain);
+    struct core *core = chain->core;
+    claims_in_conflict(core, CLAIMS_HELD, 0, path, false, add_to_chain, chain);
     const struct series *series =
         CONTAINER(path_map_covering(&core->series, path, strlen(path)), struct series, by_path);
     if (series)
         ID_EACH (struct version, version, &series->versions, by_number)
             claims_in_conflict(core, CLAIMS_HELD, version->by_id.id, path, false, add_to_chain,
-                               &chain);
-    claims_in_conflict(core, CLAIMS_WAITING, 0, path, false, add_to_chain, &chain);
+                               chain);
+    claims_in_conflict(core, CLAIMS_WAITING, 0, path, false, add_to_chain, chain);
+}
+
+/* Half of the chain is left for those whom the waiters wait for. */
+static enum claim_step add_waiter(void *context, struct claim *claim)
+{
+    struct chain *chain = context;
+    if (chain->count >= WHY_LEASES / 2)
+        return CLAIM_STOP;
+    return user_may(chain->reader, ACCESS_READ, claim->path) ? add_to_chain(chain, claim)
+                                                             : CLAIM_NEXT_PATH;
+}
+
+void report_why(struct report *report)
+{
+    const char *path = report->query->path;
+    struct chain chain = {report->core, report->reader};
+    if (*path)
+        start_at_path(&chain, path);
+    else
+        claims_each_waiting(report->core, add_waiter, &chain);
 
     for (size_t i = 0; i < chain.count; i++)
         follow(&chain, chain.leases[i]);
@@ -182,5 +201,6 @@ void report_why(struct report *report)
         if (report->size_bytes <= PAGE_BYTES)
             add_lease(report, chain.leases[i]);
     }
-    add_files(report, path);
+    if (*path)
+        add_files(report, path);
 }

@@ -65,7 +65,7 @@ def test_bad_requests_are_told_why(web):
     assert "no such route" in web("/page/../../identity", code=404)
     assert "no report on" in web.json("lease", code=400)["message"]
     assert '"usr"' in web.json("leases?usr=a", code=400)["message"]
-    for route in "history?limit=-1", "history?limit", "why", "why?path=relative", "%ff?path=/%ff":
+    for route in "history?limit=-1", "history?limit", "why?path=relative", "%ff?path=/%ff":
         assert web.json(route, code=400)["status"] == "invalid"
     for method in "POST", "PUT", "DELETE":
         web("/api/v1/leases", code=405, method=method)

@@ -82,8 +82,7 @@ static void print_users(const json_t *report)
     struct table *table = table_new("USER", "ADMIN", "~READ", "~WRITE", NULL);
     size_t i;
     const json_t *user;
-    json_array_foreach(json_object_get(report, "users"), i, user)
-    {
+    json_array_foreach (json_object_get(report, "users"), i, user) {
         char *read = field_joined(user, "read", " "), *write = field_joined(user, "write", " ");
         table_add(table, field_text(user, "name"));
         table_add(table, json_is_true(json_object_get(user, "admin")) ? "yes" : "no");

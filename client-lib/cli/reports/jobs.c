@@ -16,8 +16,7 @@ static void print_ranks(const json_t *ranks)
         table_new(">RANK", "STATE", "~HOST", ">PID", "~CPUS", "~GPUS", ">LAST SEEN", NULL);
     size_t i;
     const json_t *rank;
-    json_array_foreach(ranks, i, rank)
-    {
+    json_array_foreach (ranks, i, rank) {
         char *seen = format("%s ago", field_duration(rank, "silent_ms").text);
         table_add(table, field_phrase(rank, "rank").text);
         table_add(table, field_text(rank, "state"));
@@ -44,8 +43,7 @@ static void print_barrier(const json_t *job, const json_t *barrier)
     size_t rank, last = 0;
     int64_t last_ms = 0;
     const json_t *arrival;
-    json_array_foreach(json_object_get(barrier, "arrival_ms"), rank, arrival)
-    {
+    json_array_foreach (json_object_get(barrier, "arrival_ms"), rank, arrival) {
         if (json_integer_value(arrival) > last_ms) {
             last_ms = json_integer_value(arrival);
             last = rank;
@@ -72,15 +70,15 @@ static void print_job(const json_t *job)
     print_ranks(ranks);
     if (json_is_true(json_object_get(job, "truncated")))
         output_line("More ranks have joined than one report holds; narrow it with --host.");
-    json_array_foreach(json_object_get(job, "barriers"), i, barrier) print_barrier(job, barrier);
+    json_array_foreach (json_object_get(job, "barriers"), i, barrier)
+        print_barrier(job, barrier);
 }
 
 static void print_jobs(const json_t *report)
 {
     size_t i;
     const json_t *job;
-    json_array_foreach(json_object_get(report, "jobs"), i, job)
-    {
+    json_array_foreach (json_object_get(report, "jobs"), i, job) {
         if (i)
             output_line("%s", "");
         print_job(job);
@@ -106,8 +104,8 @@ static void add_job(struct table *table, const json_t *job)
 {
     size_t i, present = 0;
     const json_t *rank;
-    json_array_foreach(json_object_get(job, "ranks"), i, rank) present +=
-        field_is(rank, "state", "running") || field_is(rank, "state", "waiting");
+    json_array_foreach (json_object_get(job, "ranks"), i, rank)
+        present += field_is(rank, "state", "running") || field_is(rank, "state", "waiting");
     char *ranks = format("%zu/%s", present, field_phrase(job, "world").text);
     char *trouble = trouble_of(job);
     table_add(table, field_text(job, "name"));
@@ -126,7 +124,8 @@ struct table *report_job_table(const json_t *jobs)
     size_t i;
     const json_t *job;
     for (int pass = 0; pass < 2; pass++)
-        json_array_foreach(jobs, i, job) if (field_is(job, "state", "running") == (pass == 0))
-            add_job(table, job);
+        json_array_foreach (jobs, i, job)
+            if (field_is(job, "state", "running") == (pass == 0))
+                add_job(table, job);
     return table;
 }

@@ -44,8 +44,9 @@ struct table *report_lease_table(const json_t *leases, bool waiters_first)
     size_t i;
     const json_t *lease;
     for (int pass = 0; pass < 2; pass++)
-        json_array_foreach(leases, i, lease) if ((waits(lease) == waiters_first) == (pass == 0))
-            add_lease(table, lease);
+        json_array_foreach (leases, i, lease)
+            if ((waits(lease) == waiters_first) == (pass == 0))
+                add_lease(table, lease);
     return table;
 }
 
@@ -66,8 +67,7 @@ static void print_files(const json_t *files)
     const json_t *file;
     /* What is not sealed is what someone came to find. */
     for (int pass = 0; pass < 2; pass++) {
-        json_array_foreach(files, i, file)
-        {
+        json_array_foreach (files, i, file) {
             if (field_is(file, "state", "sealed") != pass)
                 continue;
             table_add(table, field_text(file, "state"));
@@ -95,7 +95,7 @@ static void print_link(const json_t *lease)
                field_text(party, "job"));
     output_line("%s  %s for %s, %s", field_phrase(lease, "token").text, state_of(lease),
                 field_duration(lease, "age_ms").text, field_text(lease, "mode"));
-    output_line("    on %s", paths);
+    output_line("    on %s", *paths ? paths : "paths that you may not see");
     output_line("    by %s", who);
     if (*blockers)
         output_line("    behind %s", blockers);
@@ -109,17 +109,34 @@ static void print_link(const json_t *lease)
     free(paths);
 }
 
-static void print_why(const json_t *report)
+static void print_chain(const json_t *leases)
 {
-    const json_t *leases = json_object_get(report, "leases"), *lease;
     size_t i;
+    const json_t *lease;
+    for (int pass = 0; pass < 2; pass++)
+        json_array_foreach (leases, i, lease)
+            if (waits(lease) == pass)
+                print_link(lease);
+}
+
+static void print_path(const json_t *report)
+{
+    const json_t *leases = json_object_get(report, "leases");
     print_files(json_object_get(report, "files"));
     output_line("%s", json_array_size(leases) ? "" : "Nobody holds it or waits for it.");
-    for (int pass = 0; pass < 2; pass++)
-        json_array_foreach(leases, i, lease) if (waits(lease) == pass) print_link(lease);
+    print_chain(leases);
+}
+
+static void print_waits(const json_t *report)
+{
+    const json_t *leases = json_object_get(report, "leases");
+    if (!json_array_size(leases))
+        output_line("Nobody waits for a lease. `copyhold jobs` shows who waits at a barrier.");
+    print_chain(leases);
 }
 
 copyhold_status command_why(struct call *call)
 {
-    return report_show(call, "why", call->operands[0], print_why);
+    const char *path = call->operands[0];
+    return report_show(call, "why", path, path ? print_path : print_waits);
 }

@@ -80,7 +80,7 @@ char *field_joined(const json_t *object, const char *key, const char *separator)
     char *text = format("%s", "");
     size_t i;
     const json_t *item;
-    json_array_foreach(json_object_get(object, key), i, item)
+    json_array_foreach (json_object_get(object, key), i, item)
         append(&text, "%s%s", i ? separator : "",
                json_is_string(item) ? json_string_value(item)
                                     : number_phrase(json_integer_value(item)).text);
@@ -144,8 +144,7 @@ static void print_history(const json_t *report)
         table_new("TIME", "EVENT", "~BY", "~PATH", "~?DETAIL", "~?JOB/RANK", ">?PID", NULL);
     size_t i, year = output_screen(STDOUT_FILENO).columns ? strlen("2026-") : 0;
     const json_t *event;
-    json_array_foreach(json_object_get(report, "history"), i, event)
-    {
+    json_array_foreach (json_object_get(report, "history"), i, event) {
         table_add(table, date_phrase(field_number(event, "time_ms")).text + year);
         table_add(table, field_text(event, "kind"));
         report_add_who(table, json_object_get(event, "by"));
