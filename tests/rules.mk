@@ -31,7 +31,7 @@ test-slow: test-programs hdfs-deps ## Run the end-to-end tests that start a JVM 
 
 test-programs: all
 	$Q$(INSTALL_DEPS) test stores
-	$Q$(MAKE) -j$(JOBS) $(E2E_PROGRAMS) $(E2E_HELPERS) $(VENV)/ready
+	$Q$(MAKE) -j$(JOBS) $(E2E_PROGRAMS) $(VENV)/ready
 
 $(TESTED): $(call sanitized,$(PROTO_SOURCES) $(filter-out server/main.c,$(SERVER_SOURCES)) $(CLIENT_SOURCES))
 	$Qrm -f $@ && $(AR) qcs $@ $^

@@ -1,15 +1,20 @@
 # The benchmark, and the load generator that the overload tests use too.
 
-.PHONY: bench
+.PHONY: bench bench-programs
 
 BENCH_PROGRAMS := $(addprefix $(BUILD)/bench/,load echo api)
+BENCH = COPYHOLD_BUILD=$(abspath $(BUILD)) COPYHOLD_LIBRARY=$(abspath $(SHARED_LIBRARY)) \
+        PYTHONPATH=tests:client-lib/python $(VENV)/bin/python -B -m
 
-bench: test-programs hdfs-deps ## Measure against Redis, ZooKeeper, etcd and more; ARGS picks parts
+bench: bench-programs hdfs-deps ## Measure against Redis, ZooKeeper, etcd and more; ARGS picks parts
 	$Q$(INSTALL_DEPS) bench
-	$QCOPYHOLD_BUILD=$(abspath $(BUILD)) PYTHONPATH=tests:client-lib/python \
-	    $(VENV)/bin/python -B -m bench $(ARGS)
+	$Q$(BENCH) bench $(ARGS)
 
-E2E_HELPERS += $(BENCH_PROGRAMS)
+bench-programs: all
+	$Q$(INSTALL_DEPS) test
+	$Q$(MAKE) -j$(JOBS) -s $(BENCH_PROGRAMS) $(VENV)/ready
+
+test-programs: bench-programs
 
 $(BUILD)/bench/load: $(call objects,$(wildcard tests/bench/load/*.c)) $(BUILD)/obj/libproto.a
 $(BUILD)/bench/echo: $(call objects,tests/bench/echo.c)

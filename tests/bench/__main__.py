@@ -1,0 +1,95 @@
+"""Runs the parts that are named, or all, and brings their figures in build/bench.json up to date.
+
+Each part is a program that prints the samples of its figures as one JSON object.
+"""
+
+import json
+import os
+import platform
+import re
+import subprocess
+import sys
+from pathlib import Path
+from statistics import median
+
+from support.cluster import BUILD
+
+from bench.plot import draw
+
+OWN_NETWORK = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && "$@"', "sh"]
+PARTS = ["leases", "libraries", "barriers", "footprint", "scaling", "transfers"]
+
+# The part, the figure that is divided, the figure that divides it, and the goal.
+RATIOS = {
+    "cycles_1_vs_redis_durable": ("leases", "cycles_1.copyhold", "cycles_1.redis_durable", 1.1),
+    "cycles_64_vs_redis_durable": ("leases", "cycles_64.copyhold", "cycles_64.redis_durable", 1.5),
+    "cycles_64_vs_redis_volatile": ("leases", "cycles_64.copyhold", "cycles_64.redis_volatile", 1),
+    "cycles_64_vs_zookeeper": ("leases", "cycles_64.copyhold", "cycles_64.zookeeper", 4),
+    "cycles_64_vs_etcd": ("leases", "cycles_64.copyhold", "cycles_64.etcd", 8),
+    "cycles_64_vs_limit": ("leases", "cycles_64.copyhold", "cycles_64.limit", 0.9),
+    "handoffs_vs_zookeeper": ("leases", "handoffs.copyhold", "handoffs.zookeeper", 3),
+    "barrier_512_vs_tcpstore": ("barriers", "barrier_512.copyhold", "barrier_512.tcpstore", 2),
+    "barrier_4096_vs_tcpstore": ("barriers", "barrier_4096.copyhold", "barrier_4096.tcpstore", 2),
+    "memory_100k_vs_redis": ("footprint", "memory_100k_mib.redis", "memory_100k_mib.copyhold", 1),
+    "restart_100k_vs_redis": ("footprint", "restart_100k_ms.redis", "restart_100k_ms.copyhold", 2),
+    "put_1gib_vs_curl": ("transfers", "put_1gib_s.curl", "put_1gib_s.copyhold", 0.9),
+    "put_10mib_vs_hadoop_fs": ("transfers", "put_10mib_s.hadoop_fs", "put_10mib_s.copyhold", 5),
+    "pbg_vs_file_storage": ("pbg_speed", "copyhold", "file", 0.97),
+}
+
+
+def spread(samples):
+    return {"median": median(samples), "least": min(samples), "most": max(samples)}
+
+
+def show(name, figure, remark=""):
+    digits = 0 if figure["median"] >= 1000 else 2
+    middle, least, most = (f"{figure[key]:,.{digits}f}" for key in ("median", "least", "most"))
+    print(f"  {name:38} {middle:>10}  ({least} to {most}){remark}", flush=True)
+
+
+def run(part):
+    print(f"{part}: median (least to most)", flush=True)
+    command = [*(OWN_NETWORK if part == "barriers" else []), sys.executable, "-m", f"bench.{part}"]
+    figures = {}
+    for name, samples in json.loads(subprocess.check_output(command)).items():
+        figures[name] = {**spread(samples), "samples": samples}
+        show(name, figures[name])
+    return figures
+
+
+def ratios_of(parts):
+    """Each sample is divided by the peer's from the same turn."""
+    ratios = {}
+    for key, (part, above, below, goal) in RATIOS.items():
+        if part in parts:
+            pairs = zip(parts[part][above]["samples"], parts[part][below]["samples"])
+            ratios[key] = {**spread([a / b for a, b in pairs]), "goal": goal}
+    return ratios
+
+
+def machine():
+    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    return f"{os.cpu_count()} x {model[1] if model else platform.machine()}, {platform.platform()}"
+
+
+def main(chosen):
+    if unknown := [part for part in chosen if part not in PARTS]:
+        sys.exit(f"There is no part {unknown[0]}. The parts are: {' '.join(PARTS)}")
+    file = BUILD / "bench.json"
+    parts = json.loads(file.read_text())["parts"] if file.exists() else {}
+    for part in chosen or PARTS:
+        parts[part] = run(part)
+        ratios = ratios_of(parts)
+        medians = {key: ratio["median"] for key, ratio in ratios.items()}
+        results = {"format": 1, "machine": machine(), "ratios": medians, "parts": parts}
+        file.write_text(json.dumps(results, indent=1) + "\n")
+
+    print("ratios: higher is better for Copyhold")
+    for key, ratio in ratios.items():
+        show(key, ratio, f"  goal {ratio['goal']}" + " MISSED" * (ratio["median"] < ratio["goal"]))
+    draw(ratios, BUILD / "bench.png")
+    print(f"The figures are in {file}, and a plot is beside it.")
+
+
+main(sys.argv[1:])
