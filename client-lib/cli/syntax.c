@@ -60,7 +60,7 @@ const struct option_syntax syntax_options[OPTION_TOTAL] = {
     [OPTION_HOST] = {"--host", VALUE_TEXT, "HOST",
         "Show only this host's"},
     [OPTION_LIMIT] = {"--limit", VALUE_NUMBER, "N",
-        "Show only the newest N events; 0 shows all (50)", 0, INT32_MAX},
+        "Show only N, or all for 0 (the newest 50 events, the oldest 10000 leases)", 0, INT32_MAX},
     [OPTION_INTERVAL] = {"--interval", VALUE_DURATION, "D",
         "Time between updates (1s)", 100},
     [OPTION_COUNT] = {"--count", VALUE_NUMBER, "N",
@@ -395,7 +395,7 @@ const struct command syntax_commands[] = {
         .details = "With PATH, lists only the leases on, above or beneath it.",
         .example = "copyhold leases hdfs:///run --host gpu03",
         OPERANDS(0, 1),
-        .options = FILTERS,
+        .options = FILTERS | TAKES(LIMIT),
         .run = command_leases,
     },
     {

@@ -23,6 +23,7 @@ struct table {
     size_t column_count;
     char **cells; /* Printable text, row by row, from the headings on. */
     size_t cell_count, capacity;
+    bool is_partial;
 };
 
 /* Moves *text past one character, and returns its width. */
@@ -94,6 +95,11 @@ void table_add(struct table *table, const char *text)
     table->cells[table->cell_count++] = must(copyhold_printable(*text ? text : "-"));
 }
 
+void table_mark_partial(struct table *table)
+{
+    table->is_partial = true;
+}
+
 /* The table's width if no elastic column were wider than `cap`. */
 static int width_with_cap(const struct table *table, int cap)
 {
@@ -140,7 +146,7 @@ static void print_row(const struct table *table, char *const *cells)
 void table_print(struct table *table, size_t most_rows)
 {
     size_t columns = table->column_count, rows = table->cell_count / columns - 1;
-    size_t shown = rows <= most_rows ? rows : most_rows - (most_rows > 0);
+    size_t shown = rows + table->is_partial <= most_rows ? rows : most_rows - (most_rows > 0);
     for (size_t i = 0; i < (shown + 1) * columns; i++) {
         int width = width_of(table->cells[i]);
         if (width > table->columns[i % columns].width)
@@ -151,7 +157,9 @@ void table_print(struct table *table, size_t most_rows)
         fit(table, screen);
     for (size_t row = 0; rows && row <= shown; row++)
         print_row(table, table->cells + row * columns);
-    if (shown < rows && most_rows)
+    if (table->is_partial && most_rows)
+        output_line("and more");
+    else if (shown < rows && most_rows)
         output_line("and %zu more", rows - shown);
 
     for (size_t i = 0; i < table->cell_count; i++)

@@ -18,6 +18,9 @@ __attribute__((sentinel)) struct table *table_new(const char *heading, ...);
 /* Copies the next cell. Rows fill from left to right. */
 void table_add(struct table *table, const char *text);
 
+/* Says that there are more rows than were added. */
+void table_mark_partial(struct table *table);
+
 /* Prints at most `most_rows` lines beneath the headings, and frees the table. One with no rows
  * prints nothing. */
 void table_print(struct table *table, size_t most_rows);

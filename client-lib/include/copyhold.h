@@ -451,12 +451,13 @@ typedef struct copyhold_query {
     const char *job;
     const char *user;
     const char *host;
-    uint32_t limit; /* For history: only the newest so many. */
+    uint32_t limit; /* Only so many: the newest events, or the oldest leases. 0 for all. */
     const copyhold_wait *wait;
 } copyhold_query;
 
 /* Gives a JSON object, to be freed, on one topic: "status", "leases", "why", "jobs", "series",
- * "history" or "users". Later releases only add keys to it. */
+ * "history" or "users". It has "truncated": true if it leaves out leases. Later releases only add
+ * keys to it. */
 copyhold_status copyhold_report(copyhold_session *session, const char *topic,
                                 const copyhold_query *query, char **json);
 

@@ -6,6 +6,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 
 struct topic {
     const char *name;
@@ -45,7 +46,27 @@ static enum status add_page(const struct topic *topic, const Wire__Report *repor
         failed = earlier ? json_array_extend(earlier, list) : json_object_set(whole, *key, list);
     }
     json_decref(page);
+    failed = failed || (report->truncated && json_object_set_new(whole, "truncated", json_true()));
     return failed ? error_no_memory(error) : STATUS_OK;
+}
+
+/* The limit on leases is a page's, so each page asks for what is left of it. */
+static bool wants_more(Wire__Query *query, const Wire__Report *page)
+{
+    if (!query->limit || strcmp(query->topic, "leases") != 0)
+        return *page->next;
+    query->limit -= (uint32_t)MIN(page->n_leases, query->limit);
+    return *page->next && query->limit > 0;
+}
+
+static enum status cut_leases(json_t *whole, uint32_t limit, struct error *error)
+{
+    json_t *leases = json_object_get(whole, "leases");
+    if (json_array_size(leases) <= limit)
+        return STATUS_OK;
+    json_array_remove(leases, limit);
+    return json_object_set_new(whole, "truncated", json_true()) ? error_no_memory(error)
+                                                                : STATUS_OK;
 }
 
 static enum status fetch_pages(copyhold_session *session, const struct topic *topic,
@@ -68,7 +89,8 @@ static enum status fetch_pages(copyhold_session *session, const struct topic *to
         session_free_reply(last);
         last = reply;
         query->after = reply->report->next;
-    } while (status == STATUS_OK && *query->after && !(status = patience_check(patience, error)));
+    } while (status == STATUS_OK && wants_more(query, last->report) &&
+             !(status = patience_check(patience, error)));
     session_free_reply(last);
     return status;
 }
@@ -90,12 +112,16 @@ static enum status build(copyhold_session *session, const struct topic *topic, c
     query.job = options->job ? (char *)options->job : "";
     query.user = options->user ? (char *)options->user : "";
     query.host = options->host ? (char *)options->host : "";
-    query.limit = options->limit;
+    /* One lease more than is wanted shows whether there are others. */
+    bool cuts = options->limit && strcmp(topic->name, "leases") == 0;
+    query.limit = options->limit + cuts;
 
     json_t *whole = json_object();
     if (!whole)
         return error_no_memory(error);
     enum status status = fetch_pages(session, topic, &query, patience, whole, error);
+    if (status == STATUS_OK && cuts)
+        status = cut_leases(whole, options->limit, error);
     if (status == STATUS_OK) {
         struct buffer text = {0};
         if (json_dump_callback(whole, append_json, &text, JSON_COMPACT) != 0)

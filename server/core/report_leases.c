@@ -10,7 +10,9 @@
 enum {
     /* A page ends after this many leases, wanted or not, so that no report stalls renewals. */
     LEASES_EXAMINED = 20000,
-    WHY_LEASES = 1000,
+    /* A chain has so many holders, waiters, and others that those lead to. Each kind has its own
+     * share, so that a million holders cannot hide one waiter. */
+    WHY_SHARE = 300,
     WHY_FILES = 100,
 };
 
@@ -77,11 +79,11 @@ static bool add_lease(struct report *report, const struct lease *lease)
 void report_leases(struct report *report)
 {
     uint64_t from = report->from;
-    size_t examined = 0;
+    size_t examined = 0, limit = report->query->limit;
     for (struct lease *lease;
          (lease = ID_FROM(&report->core->leases, from, struct lease, by_token));
          from = lease_token(lease) + 1) {
-        if (examined++ == LEASES_EXAMINED ||
+        if (examined++ == LEASES_EXAMINED || (limit && report->page->n_leases == limit) ||
             (wants_lease(report, lease) && !add_lease(report, lease))) {
             report_resume_at(report, lease_token(lease));
             return;
@@ -91,18 +93,23 @@ void report_leases(struct report *report)
 
 struct chain {
     struct core *core;
-    const struct user *reader;
+    struct report *report;
     struct lease **leases;
     size_t count;
+    size_t room; /* What is left of the current share. */
 };
 
 static enum claim_step add_to_chain(void *context, struct claim *claim)
 {
     struct chain *chain = context;
-    if (chain->count == WHY_LEASES)
+    if (claim->lease->visited)
+        return CLAIM_NEXT;
+    if (chain->room == 0) {
+        chain->report->page->truncated = true;
         return CLAIM_STOP;
-    if (!claim->lease->visited)
-        SCRATCH_PUSH(&chain->core->scratch, chain->leases, chain->count, claim->lease);
+    }
+    chain->room--;
+    SCRATCH_PUSH(&chain->core->scratch, chain->leases, chain->count, claim->lease);
     claim->lease->visited = true;
     return CLAIM_NEXT;
 }
@@ -162,7 +169,7 @@ static void add_files(struct report *report, const char *path)
     }
 }
 
-static void start_at_path(struct chain *chain, const char *path)
+static void add_holders(struct chain *chain, const char *path)
 {
     struct core *core = chain->core;
     claims_in_conflict(core, CLAIMS_HELD, 0, path, false, add_to_chain, chain);
@@ -172,35 +179,38 @@ static void start_at_path(struct chain *chain, const char *path)
         ID_EACH (struct version, version, &series->versions, by_number)
             claims_in_conflict(core, CLAIMS_HELD, version->by_id.id, path, false, add_to_chain,
                                chain);
-    claims_in_conflict(core, CLAIMS_WAITING, 0, path, false, add_to_chain, chain);
 }
 
-/* Half of the chain is left for those whom the waiters wait for. */
 static enum claim_step add_waiter(void *context, struct claim *claim)
 {
     struct chain *chain = context;
-    if (chain->count >= WHY_LEASES / 2)
-        return CLAIM_STOP;
-    return user_may(chain->reader, ACCESS_READ, claim->path) ? add_to_chain(chain, claim)
-                                                             : CLAIM_NEXT_PATH;
+    const struct report *report = chain->report;
+    /* One who waits for a folder above the reader's own is in the reader's way. */
+    if (!*report->query->path && !user_may(report->reader, ACCESS_READ, claim->path))
+        return CLAIM_NEXT_PATH;
+    return report_wants_party(report, lease_party(claim->lease)) ? add_to_chain(chain, claim)
+                                                                 : CLAIM_NEXT;
 }
 
 void report_why(struct report *report)
 {
     const char *path = report->query->path;
-    struct chain chain = {report->core, report->reader};
-    if (*path)
-        start_at_path(&chain, path);
-    else
+    struct chain chain = {report->core, report, .room = WHY_SHARE};
+    if (*path) {
+        add_holders(&chain, path);
+        chain.room = WHY_SHARE;
+        claims_in_conflict(report->core, CLAIMS_WAITING, 0, path, false, add_waiter, &chain);
+        add_files(report, path);
+    } else {
         claims_each_waiting(report->core, add_waiter, &chain);
-
+    }
+    chain.room = WHY_SHARE;
     for (size_t i = 0; i < chain.count; i++)
         follow(&chain, chain.leases[i]);
+
     for (size_t i = 0; i < chain.count; i++) {
         chain.leases[i]->visited = false;
-        if (report->size_bytes <= PAGE_BYTES)
-            add_lease(report, chain.leases[i]);
+        if (report->size_bytes > PAGE_BYTES || !add_lease(report, chain.leases[i]))
+            report->page->truncated = true;
     }
-    if (*path)
-        add_files(report, path);
 }

@@ -97,7 +97,9 @@ static enum status resume(struct core *core, struct user *user, const Wire__Hell
                           struct session **resumed, struct error *error)
 {
     struct session *session = session_find(core, hello->session);
-    if (!session || session->user != user || session->key != hello->key)
+    /* A session that is older than its user was a removed namesake's, with other rights. */
+    if (!session || session->user != user || session->key != hello->key ||
+        hello->session < user->id)
         return error_set(error, STATUS_LOST,
                          "the session has ended: the server did not hear from it within its TTL");
     /* UNREACHABLE, so that a client that somehow reads either of these just connects again. */

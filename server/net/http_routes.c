@@ -143,6 +143,8 @@ static json_t *document_of(const char *topic, const Wire__Report *report)
     json_t *document =
         json_pack("{sOsO}", list, json_object_get(all, list), other, json_object_get(all, other));
     json_decref(all);
+    if (report->truncated)
+        json_object_set_new(document, "truncated", json_true());
     return document;
 }
 

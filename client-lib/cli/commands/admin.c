@@ -85,7 +85,7 @@ static void print_users(const json_t *report)
     json_array_foreach (json_object_get(report, "users"), i, user) {
         char *read = field_joined(user, "read", " "), *write = field_joined(user, "write", " ");
         table_add(table, field_text(user, "name"));
-        table_add(table, json_is_true(json_object_get(user, "admin")) ? "yes" : "no");
+        table_add(table, field_flag(user, "admin") ? "yes" : "no");
         table_add(table, read);
         table_add(table, write);
         free(read);

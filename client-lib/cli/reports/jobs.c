@@ -5,11 +5,6 @@
 
 #include <stdlib.h>
 
-static bool opened(const json_t *barrier)
-{
-    return json_is_true(json_object_get(barrier, "opened"));
-}
-
 static void print_ranks(const json_t *ranks)
 {
     struct table *table =
@@ -34,7 +29,7 @@ static void print_barrier(const json_t *job, const json_t *barrier)
 {
     const char *name = field_text(barrier, "name");
     struct phrase age = field_duration(barrier, "age_ms");
-    if (!opened(barrier)) {
+    if (!field_flag(barrier, "opened")) {
         output_line("barrier \"%s\" has waited %s: %s of %s ranks arrived; missing %s", name,
                     age.text, field_phrase(barrier, "arrived").text,
                     field_phrase(job, "world").text, field_text(barrier, "missing"));
@@ -68,7 +63,7 @@ static void print_job(const json_t *job)
     if (*field_text(job, "failure"))
         output_line("failure: %s", field_text(job, "failure"));
     print_ranks(ranks);
-    if (json_is_true(json_object_get(job, "truncated")))
+    if (field_flag(job, "truncated"))
         output_line("More ranks have joined than one report holds; narrow it with --host.");
     json_array_foreach (json_object_get(job, "barriers"), i, barrier)
         print_barrier(job, barrier);
@@ -94,7 +89,7 @@ copyhold_status command_jobs(struct call *call)
 static char *trouble_of(const json_t *job)
 {
     const json_t *barrier = json_array_get(json_object_get(job, "barriers"), 0);
-    if (!barrier || opened(barrier))
+    if (!barrier || field_flag(barrier, "opened"))
         return format("%s", field_text(job, "failure"));
     return format("%s at \"%s\" for %s", field_duration(barrier, "age_ms").text,
                   field_text(barrier, "name"), field_text(barrier, "missing"));

@@ -16,9 +16,9 @@ static const char *state_of(const json_t *lease)
 {
     if (!field_is(lease, "state", "held"))
         return field_text(lease, "state");
-    if (json_is_true(json_object_get(lease, "detached")))
+    if (field_flag(lease, "detached"))
         return "detached";
-    return json_is_true(json_object_get(lease, "connected")) ? "held" : "offline";
+    return field_flag(lease, "connected") ? "held" : "offline";
 }
 
 static void add_lease(struct table *table, const json_t *lease)
@@ -101,7 +101,7 @@ static void print_link(const json_t *lease)
         output_line("    behind %s", blockers);
     if (field_number(lease, "within"))
         output_line("    within %s", field_phrase(lease, "within").text);
-    if (!waits(lease) && !json_is_true(json_object_get(lease, "connected")))
+    if (!waits(lease) && !field_flag(lease, "connected"))
         output_line("    ends in %s unless it is renewed",
                     field_duration(lease, "expires_in_ms").text);
     free(who);

@@ -8,7 +8,7 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { DEFAULT_EVENTS = 50 };
+enum { DEFAULT_EVENTS = 50, DEFAULT_LEASES = 10000, LEASES_ON_A_SCREEN = 1000 };
 
 copyhold_status report_parse(char *text, json_t **report)
 {
@@ -16,6 +16,14 @@ copyhold_status report_parse(char *text, json_t **report)
     *report = json_loads(text, 0, &error);
     copyhold_free(text);
     return *report ? COPYHOLD_OK : fail(COPYHOLD_IO, "cannot read the report: %s", error.text);
+}
+
+static uint32_t limit_of(const struct call *call, const char *topic)
+{
+    if (!syntax_takes(call->command, OPTION_LIMIT))
+        return strcmp(topic, "leases") == 0 ? LEASES_ON_A_SCREEN : 0;
+    return (uint32_t)call_number(call, OPTION_LIMIT,
+                                 strcmp(topic, "leases") == 0 ? DEFAULT_LEASES : DEFAULT_EVENTS);
 }
 
 copyhold_status report_fetch(struct call *call, const char *topic, const char *path,
@@ -26,8 +34,7 @@ copyhold_status report_fetch(struct call *call, const char *topic, const char *p
     query.job = call->options[OPTION_JOB].text;
     query.user = call->options[OPTION_USER].text;
     query.host = call->options[OPTION_HOST].text;
-    if (syntax_takes(call->command, OPTION_LIMIT))
-        query.limit = (uint32_t)call_number(call, OPTION_LIMIT, DEFAULT_EVENTS);
+    query.limit = limit_of(call, topic);
     char *text;
     copyhold_status status = call_connect(call);
     if (!status)
@@ -44,6 +51,12 @@ copyhold_status report_show(struct call *call, const char *topic, const char *pa
         return status;
     if (!call_has(call, OPTION_JSON))
         print(report);
+    if (field_flag(report, "truncated")) {
+        fflush(stdout);
+        output_notice("there are more leases than these; name a narrower path%s",
+                      syntax_takes(call->command, OPTION_LIMIT) ? ", filter, or raise --limit"
+                                                                : "");
+    }
     json_object_update(call->result, report);
     json_decref(report);
     return COPYHOLD_OK;
@@ -58,6 +71,11 @@ const char *field_text(const json_t *object, const char *key)
 int64_t field_number(const json_t *object, const char *key)
 {
     return json_integer_value(json_object_get(object, key));
+}
+
+bool field_flag(const json_t *object, const char *key)
+{
+    return json_is_true(json_object_get(object, key));
 }
 
 bool field_is(const json_t *object, const char *key, const char *text)
@@ -129,7 +147,7 @@ static void print_status(const json_t *server)
     if (field_number(server, "restore_wait_ms"))
         output_line("restored  from a backup; grants nothing for another %s",
                     field_duration(server, "restore_wait_ms").text);
-    if (json_is_true(json_object_get(server, "crowded")))
+    if (field_flag(server, "crowded"))
         output_line("crowded   at its limit on open files; admits only administrators");
 }
 

@@ -20,6 +20,7 @@ copyhold_status report_show(struct call *call, const char *topic, const char *pa
 /* A missing field reads as "" or 0. */
 const char *field_text(const json_t *object, const char *key);
 int64_t field_number(const json_t *object, const char *key);
+bool field_flag(const json_t *object, const char *key);
 bool field_is(const json_t *object, const char *key, const char *text);
 struct phrase field_phrase(const json_t *object, const char *key);
 struct phrase field_duration(const json_t *object, const char *key);

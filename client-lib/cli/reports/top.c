@@ -19,9 +19,26 @@ enum {
 #define LEAVE_SCREEN "\033[?1049l"
 #define CLEAR_SCREEN "\033[H\033[J"
 
+/* The oldest leases are holders. In a list that was cut short, the waiters must not be missing. */
+static copyhold_status add_waiters(struct call *call)
+{
+    json_t *why, *lease, *leases = json_object_get(call->result, "leases");
+    copyhold_status status = report_fetch(call, "why", call->operands[0], &why);
+    if (status)
+        return status;
+    int64_t newest = field_number(json_array_get(leases, json_array_size(leases) - 1), "token");
+    size_t i;
+    json_array_foreach (json_object_get(why, "leases"), i, lease)
+        if (field_is(lease, "state", "waiting") && field_number(lease, "token") > newest)
+            json_array_append(leases, lease);
+    json_decref(why);
+    return COPYHOLD_OK;
+}
+
 /* Fills the call's result with "server", "jobs" and "leases". */
 static copyhold_status take_snapshot(struct call *call)
 {
+    json_object_clear(call->result);
     json_t *report;
     copyhold_status status = report_fetch(call, "status", NULL, &report);
     if (status)
@@ -35,7 +52,7 @@ static copyhold_status take_snapshot(struct call *call)
         json_object_update(call->result, report);
         json_decref(report);
     }
-    return COPYHOLD_OK;
+    return field_flag(call->result, "truncated") ? add_waiters(call) : COPYHOLD_OK;
 }
 
 static void draw(const json_t *snapshot, int screen_rows)
@@ -61,7 +78,10 @@ static void draw(const json_t *snapshot, int screen_rows)
     table_print(report_job_table(jobs), job_rows);
     if (json_array_size(jobs))
         output_line("%s", "");
-    table_print(report_lease_table(leases, true), lease_rows);
+    struct table *table = report_lease_table(leases, true);
+    if (field_flag(snapshot, "truncated"))
+        table_mark_partial(table);
+    table_print(table, lease_rows);
 }
 
 /* Returns false if the user asks to quit meanwhile. */

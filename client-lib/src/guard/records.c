@@ -12,15 +12,18 @@ static bool is_path_here(struct guard *guard, const char *key)
     return !path_check(key, &guard->error) && strncmp(key, guard->key, root_length + 1) == 0;
 }
 
-/* Another client wrote these names, and we may be about to delete what they name. */
+/* Another client wrote these names, and we may be about to delete what they name. A folder
+ * that bears the token of that client's lease cannot be anyone else's. */
 static bool is_sound(struct guard *guard, const Wire__Step *step)
 {
-    if (!is_path_here(guard, step->folder) || !name_staging_token(path_name(step->folder)))
+    if (!is_path_here(guard, step->folder) ||
+        name_staging_token(path_name(step->folder)) != step->token)
         return false;
     if (!*step->staged)
         return true;
     return is_path_here(guard, step->staged) &&
-           name_staging_token(path_name(arena_parent(&guard->arena, step->staged)));
+           name_staging_token(path_name(arena_parent(&guard->arena, step->staged))) ==
+               step->staged_token;
 }
 
 static void read_seal(const Wire__Seal *wire, struct seal *seal)

@@ -5,7 +5,9 @@ import * as tables from "./tables.js";
 
 const INTERVAL_MS = 2000;
 const PATIENCE_MS = 15000;
-const MOST_PAGES = 3; // Of each list, so that an open tab costs a large server little.
+// So that an open tab costs a large server little.
+const MOST_PAGES = 3;
+const MOST_LEASES = 2000;
 
 const part = (id) => document.getElementById(id);
 let snapshot = null;
@@ -34,13 +36,22 @@ async function askForList(topic, token) {
   return { rows, isPartial: next !== "" };
 }
 
+// A filter that is a path goes to the server, which has all the leases to look through.
+async function askForLeases(token) {
+  const path = part("filter").value.trim();
+  const beneath = /^(\w+:\/)?\//.test(path) && (await ask(`why?path=${encodeURIComponent(path)}`, token).catch(() => null));
+  const { leases, next } = await ask(`leases?limit=${MOST_LEASES}`, token);
+  const rows = new Map([...leases, ...(beneath?.leases ?? [])].map((lease) => [lease.token, lease]));
+  return { rows: [...rows.values()], isPartial: next !== "" };
+}
+
 async function takeSnapshot(token) {
   return {
     server: await ask("status", token),
-    chain: (await ask("why", token)).leases,
+    why: await ask("why", token),
     jobs: await askForList("jobs", token),
     series: await askForList("series", token),
-    leases: await askForList("leases", token),
+    leases: await askForLeases(token),
     history: { rows: (await ask("history?limit=200", token)).history },
   };
 }
@@ -64,14 +75,15 @@ function section(id, heading, { rows, isPartial }, render) {
 }
 
 function draw() {
-  const { server, chain } = snapshot;
+  const { server, why } = snapshot;
+  const chain = why.leases;
   const waiters = chain.filter((lease) => lease.state === "waiting");
   const held = { ...snapshot.leases, rows: snapshot.leases.rows.filter((lease) => lease.state !== "waiting") };
   const time = new Date(server.time_ms).toLocaleTimeString();
   part("about").textContent = `${server.version}, ${server.role}, up ${duration(server.uptime_ms)}, as of ${time}`;
   part("totals").replaceChildren(...tables.totals(server));
   part("waits").hidden = waiters.length === 0;
-  section("waits", "Waiting for a lease", { rows: waiters }, (rows) => tables.waits(rows, chain));
+  section("waits", "Waiting for a lease", { rows: waiters, isPartial: why.truncated }, (rows) => tables.waits(rows, chain));
   section("jobs", "Jobs", snapshot.jobs, (rows) => jobs(rows, waiters));
   section("series", "Series", snapshot.series, (rows) => tables.series(rows, server.time_ms));
   section("leases", "Leases", held, tables.leases);
