@@ -4,6 +4,7 @@ pytest_plugins = [
     "support.cluster",
     "support.admin",
     "support.binding",
+    "support.fake_ssh",
     "support.hdfs_fixtures",
     "support.proxy",
     "support.puppet",

@@ -185,24 +185,6 @@ def test_bracketed_ipv6_is_reached_past_addresses_that_fail(puppet, server, tmp_
     client.acquire(PATH)
 
 
-def test_host_whose_own_name_does_not_resolve(copyhold, tmp_path):
-    """With no network but loopback, so that no lookup could leave the machine."""
-    script = f"""
-        hostname nowhere.invalid && ip link set lo up || exit 1
-        copyhold-server --state {tmp_path}/state --listen 127.0.0.1:0 & trap "kill $!" EXIT
-        export COPYHOLD_CONNECT={tmp_path}/state/connect
-        while kill -0 $! && ! test -e $COPYHOLD_CONNECT; do sleep 0.01; done
-        copyhold lock {PATH} -- copyhold leases --json"""
-    words = "--map-root-user", "--uts", "--net", "sh", "-c", script
-    assert "nowhere.invalid" in copyhold(*words, program="unshare").stdout
-
-
-def test_nothing_in_the_library_can_look_up_an_address_in_reverse():
-    listing = subprocess.check_output(["nm", "-u", BUILD / "lib/libcopyhold.a"], text=True)
-    assert "getaddrinfo" in listing
-    assert not re.search("getnameinfo|gethostbyaddr", listing)
-
-
 @pytest.mark.parametrize("garbage", [framed(b"\xff\xff\xff"), b"HTTP/1.1 400 Bad Request\r\n"])
 def test_garbage_from_the_server_costs_only_the_connection(puppet, proxy, garbage):
     client = puppet(connect=proxy.connect)

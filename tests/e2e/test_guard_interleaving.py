@@ -1,19 +1,9 @@
 """Stops a writer between every two steps, and lets another take over. See tests/interleave."""
 
-import tempfile
-from pathlib import Path
-
 import pytest
 from support.cluster import BUILD, Server
 
 EVERY_CHANGE = {"acquire", "commit", "store_make_staging", "store_rename", "store_delete", "finish"}
-
-
-@pytest.fixture
-def in_memory():
-    """Nothing here loses power, so syncs to a disk would only take time."""
-    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
-        yield Path(folder)
 
 
 @pytest.fixture

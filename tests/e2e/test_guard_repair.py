@@ -137,13 +137,3 @@ class TestTwoUsers:
         team.run(BOB, "publish", team.shared, team.source, "--version", 2)
         team.run(EVE, "publish", team.shared, team.source, "--version", 3, code=77)
         assert (team.shared / "CURRENT").read_text() == "2\n"
-
-
-def test_no_failed_allocation_does_lasting_harm(copyhold, tmp_path):
-    source, series, copy = make_tree(tmp_path / "ckpt", NEW), tmp_path / "run", tmp_path / "copy"
-    stride = os.environ.get("ALLOCATION_STRIDE", "13")  # With 1 it takes a minute.
-    result = copyhold(source, series, copy, stride, program=BUILD / "tests/starved_guard")
-    assert all(int(line.split()[1]) > 3 for line in result.stdout.splitlines())
-    assert read_tree(copy) == NEW | {f"ckpt/{name}": text for name, text in NEW.items()}
-    assert litter(copy) == litter(series) == []
-    copyhold("verify", series)

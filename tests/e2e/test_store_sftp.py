@@ -15,31 +15,14 @@ CONTENT = random.Random(0).randbytes(3_000_000)
 
 
 @pytest.fixture
-def fake_ssh(tmp_path):
-    """Gives the environment in which `ssh` is a shell script."""
-
-    def make(script, **env):
-        (tmp_path / "ssh").write_text(f"#!/bin/sh\n{script}\n")
-        (tmp_path / "ssh").chmod(0o755)
-        return {"PATH": f"{tmp_path}:{os.environ['PATH']}", **env}
-
-    return make
-
-
-@pytest.fixture
 def read_only_sshd():
     with Sshd("-R") as server:
         yield server
 
 
 @pytest.fixture
-def odd_server(fake_ssh, tmp_path):
-    def connect(fault):
-        script = f"exec {sys.executable} {ROOT}/tests/stores/odd_ssh.py"
-        env = fake_ssh(script, SSH_FAULT=fault, SSH_MARKER=str(tmp_path / "marker"))
-        return StoreTool("sftp", "127.0.0.1", env=env)
-
-    return connect
+def odd_server(odd_ssh):
+    return lambda fault: StoreTool("sftp", "127.0.0.1", env=odd_ssh(fault))
 
 
 @pytest.mark.parametrize("known", ["no key", "another key"])

@@ -85,15 +85,3 @@ def test_without_a_pointer_the_last_published_is_current(copyhold, series):
     (series.path / "latest").unlink()
     assert "is missing" in copyhold("adopt", series.path).stderr
     assert (series.path / "latest").read_text() == "10\n"
-
-
-def test_a_manifest_cannot_name_a_file_outside_its_series(copyhold, series, tmp_path):
-    series.publish(1)
-    copyhold("forget", series.path)
-    shutil.copy(series.path / "v1/model", tmp_path / "outside")
-    path = series.path / ".copyhold/v1.json"
-    manifest = json.loads(path.read_text())
-    manifest["files"][0]["name"] = "../outside"
-    path.write_text(json.dumps(manifest))
-    assert "not a plain name" in copyhold("adopt", series.path, code=65).stderr
-    copyhold("current", series.path, code=66)

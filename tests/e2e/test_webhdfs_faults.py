@@ -8,6 +8,7 @@ from support.hdfs_proxy import Reply, exception_reply, json_reply
 from support.store_tool import StoreError, StoreTool
 
 UNKNOWN_OP = exception_reply("IllegalArgumentException", "Invalid value for parameter op", 400)
+NO_REALM = "[libdefaults]\ndns_lookup_kdc = false\ndns_canonicalize_hostname = false\n"
 
 
 @pytest.fixture
@@ -158,6 +159,43 @@ def test_a_token_goes_only_to_the_namenode_and_into_no_error(hdfs_proxy, stored)
     (sent,) = hdfs_proxy.seen("OPEN data")
     assert sent.query["delegation"] == "Issued"
     assert not {"Cookie", "Authorization"} & set(sent.headers)
+
+
+def test_the_cookie_of_a_kerberos_login_goes_only_to_the_namenode(hdfs_proxy, stored, tmp_path):
+    def admit(request):
+        reply = request.forward()
+        reply.headers["Set-Cookie"] = "hadoop.auth=Session; Path=/"
+        return reply
+
+    def as_owner(request):
+        request.target += f"&user.name={hdfs_proxy.hdfs.user}"
+        reply = request.forward()
+        reply.headers.pop("Set-Cookie", None)
+        return reply
+
+    # With no ticket, libcurl answers the challenge with a bare request, which the proxy lets in.
+    challenge = Reply(401, headers={"WWW-Authenticate": "Negotiate"})
+    logins = [lambda _: challenge]
+    hdfs_proxy.on("/isActive", lambda request: (logins.pop() if logins else admit)(request))
+    for op in ("GETFILESTATUS", "GET_BLOCK_LOCATIONS", "OPEN"):
+        hdfs_proxy.on(op, as_owner)
+    hdfs_proxy.on("OPEN data", lambda _: challenge)
+    (tmp_path / "krb5.conf").write_text(NO_REALM)
+    env = {"KRB5_CONFIG": str(tmp_path / "krb5.conf"), "KRB5CCNAME": f"FILE:{tmp_path}/none"}
+    with StoreTool("webhdfs", hdfs_proxy.address, env=env) as tool, pytest.raises(StoreError):
+        tool.download(stored)
+
+    assert hdfs_proxy.seen("OPEN")[0].headers["Cookie"] == "hadoop.auth=Session"
+    (sent,) = hdfs_proxy.seen("OPEN data")
+    assert not {"Cookie", "Authorization"} & set(sent.headers)
+
+
+def test_a_datanode_cannot_redirect_again(tool, hdfs_proxy, stored):
+    onward = {"Location": f"http://{hdfs_proxy.datanode_address}/onward"}
+    hdfs_proxy.on("OPEN data", lambda _: Reply(307, headers=onward))
+    with pytest.raises(StoreError, match="307"):
+        tool.download(stored)
+    assert hdfs_proxy.seen("/onward data") == []
 
 
 def test_an_old_gateway_serves_without_the_newer_operations(hdfs, hdfs_folder, hdfs_proxy, file):

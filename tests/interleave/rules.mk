@@ -10,5 +10,3 @@ test-programs: $(BUILD)/tests/interleave
 $(BUILD)/tests/interleave: $(call sanitized,$(wildcard tests/interleave/*.c)) $(TESTED)
 	@mkdir -p $(@D)
 	$Q$(LINK) $(SANITIZE) $^ $(STEPPED:%=-Wl,--wrap=%) $(CLIENT_LIBS) -o $@
-
-$(BUILD)/tests/starved_guard: TEST_LDFLAGS = $(foreach name,malloc calloc realloc strdup strndup,-Wl,--wrap=$(name))

@@ -1,6 +1,7 @@
 """Local trees of files as dictionaries, and the ways in which tests hold a writer up."""
 
 import os
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -63,3 +64,10 @@ def in_namespaces(copyhold, script, *arguments, code=0):
 @pytest.fixture
 def gate(tmp_path_factory):
     return Gate(tmp_path_factory.mktemp("gate"))
+
+
+@pytest.fixture
+def in_memory():
+    """A folder for tests in which syncs to a disk would only take time."""
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+        yield Path(folder)

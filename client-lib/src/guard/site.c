@@ -28,6 +28,24 @@ static enum status in_the_way(struct guard *guard, const char *key, enum store_k
                       guard_show(guard, key), what, needed);
 }
 
+/* A remote store's links cannot be resolved, and its home folders often lie behind one. A local
+ * path has had its links resolved, so one that is there now came from someone else. */
+static bool is_way_in(const struct guard *guard, const struct change *change, bool writes,
+                      const char *link)
+{
+    if (strcmp(guard->location.scheme, "file") == 0)
+        return false;
+    return !path_covers(change->root, link) || (!writes && strcmp(change->root, link) == 0);
+}
+
+static enum status leads_away(struct guard *guard, const char *link)
+{
+    return guard_fail(guard, STATUS_INVALID,
+                      "%s is a link or a special file where a folder was recorded, and Copyhold "
+                      "removes nothing through a link; remove it first",
+                      guard_show(guard, link));
+}
+
 /* Sorts the folders that the change touches into `present` and the change's `missing`. */
 static enum status look_at_folders(struct guard *guard, struct change *change, bool writes,
                                    struct list *present)
@@ -44,14 +62,14 @@ static enum status look_at_folders(struct guard *guard, struct change *change, b
     for (size_t i = 0; i < folders.count && !status; i++) {
         const char *key = folders.at[i];
         enum store_kind kind = entries[i].kind;
-        /* A remote store's links cannot be resolved, and its home folders often lie behind one. */
-        bool is_way_in = kind == STORE_OTHER && !path_covers(change->root, key);
-        if (kind == STORE_FOLDER || is_way_in)
+        if (kind == STORE_FOLDER || (kind == STORE_OTHER && is_way_in(guard, change, writes, key)))
             list_add(&guard->arena, present, key);
         else if (writes && kind == STORE_MISSING)
             list_add(&guard->arena, &change->missing, key);
         else if (writes)
             status = in_the_way(guard, key, kind, "a folder");
+        else if (kind == STORE_OTHER)
+            status = leads_away(guard, key);
     }
     return status;
 }

@@ -81,7 +81,8 @@ static enum status run_once(struct shell *shell, struct error *error)
     while (!status && child.data_fd >= 0) {
         status = child_receive(&child, patience, error);
         if (!status && shell->consume) {
-            status = shell->consume(shell->context, child.output.bytes, child.output.length, error);
+            status = shell->consume(shell->context, buffer_text(&child.output), child.output.length,
+                                    error);
             buffer_consume(&child.output, child.output.length);
         }
     }

@@ -1,0 +1,358 @@
+/* starve OPERATION FOLDER STORE STRIDE: fails the first allocation of an operation, then the one
+ * STRIDE later, and so on to its last. FOLDER is local, and STORE a folder in any store.
+ *
+ * Each time the operation must succeed or say that memory ran out, do what it claims, hold no lease
+ * and no file afterwards, and work when it is tried again. LeakSanitizer has the last word. The
+ * allocator is replaced for the whole process, so the libraries beneath ours are starved too. */
+#include <copyhold.h>
+
+#include <dirent.h>
+#include <dlfcn.h>
+#include <errno.h>
+#include <limits.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static atomic_long countdown; /* The allocation that takes this from 1 to 0 fails. */
+
+static _Thread_local bool is_spared;
+static int (*real_getattr)(pthread_t, pthread_attr_t *);
+
+/* These run before the sanitizers are ready. */
+#define UNCHECKED __attribute__((no_sanitize("address", "undefined")))
+
+UNCHECKED static bool is_starved(void)
+{
+    if (is_spared || countdown <= 0 || countdown-- != 1)
+        return false;
+    errno = ENOMEM;
+    return true;
+}
+
+/* AddressSanitizer's own versions, which keep watch for leaks. */
+#define STARVE(type, name, parameters, arguments)                         \
+    type __interceptor_##name parameters;                                 \
+    UNCHECKED __attribute__((visibility("default"))) type name parameters \
+    {                                                                     \
+        return is_starved() ? NULL : __interceptor_##name arguments;      \
+    }
+
+/* NOLINTBEGIN: glibc's parameters have reserved names. */
+STARVE(void *, malloc, (size_t size), (size))
+STARVE(void *, calloc, (size_t count, size_t size), (count, size))
+STARVE(void *, realloc, (void *old, size_t size), (old, size))
+STARVE(void *, reallocarray, (void *old, size_t count, size_t size), (old, count, size))
+STARVE(char *, strdup, (const char *text), (text))
+STARVE(char *, strndup, (const char *text, size_t most), (text, most))
+
+/* The sanitizer calls this as it starts a thread, and dies if it fails. */
+UNCHECKED __attribute__((visibility("default"))) int pthread_getattr_np(pthread_t thread,
+                                                                        pthread_attr_t *attributes)
+{
+    is_spared = true;
+    int result = real_getattr(thread, attributes);
+    is_spared = false;
+    return result;
+}
+/* NOLINTEND */
+
+static copyhold_session *session;
+static long victim; /* The number of the allocation that fails in this round. */
+static bool is_retry;
+
+#define require(condition) ((condition) ? (void)0 : give_up(#condition, __LINE__))
+
+static void give_up(const char *condition, int line)
+{
+    countdown = 0;
+    fprintf(stderr, "allocation %ld, line %d: not so that %s\nlast error: %s\n", victim, line,
+            condition, copyhold_last_error());
+    _exit(1);
+}
+
+static void write_file(const char *path, const char *text)
+{
+    FILE *file = fopen(path, "w");
+    require(file && fputs(text, file) >= 0 && fclose(file) == 0);
+}
+
+static bool file_says(const char *path, const char *text)
+{
+    char found[64] = "";
+    FILE *file = fopen(path, "r");
+    if (!file)
+        return false;
+    bool is_same = fgets(found, sizeof found, file) && strcmp(found, text) == 0;
+    fclose(file);
+    return is_same;
+}
+
+static int count_open_files(void)
+{
+    int count = 0;
+    DIR *folder = opendir("/proc/self/fd");
+    require(folder);
+    while (readdir(folder))
+        count++;
+    closedir(folder);
+    return count;
+}
+
+/* The operations. Each round runs in a fresh folder that holds "tree/a" and "tree/sub/b", and has
+ * these two fresh names in the store. */
+
+static char stored[PATH_MAX], series[PATH_MAX];
+
+static copyhold_status try_connect(void)
+{
+    copyhold_session *other;
+    copyhold_status status = copyhold_connect(NULL, &other);
+    return status ? status : copyhold_close(other);
+}
+
+static copyhold_status try_lease(void)
+{
+    const char *paths[] = {"tree/a", "tree/sub/../at 10:30"};
+    copyhold_lease_request request = {sizeof request, paths, 2};
+    copyhold_lease *lease;
+    copyhold_status status = copyhold_acquire(session, &request, &lease);
+    if (status)
+        return status;
+    char *json;
+    status = copyhold_report(session, "why", &(copyhold_query){sizeof(copyhold_query), "."}, &json);
+    require(status || strstr(json, "tree/a"));
+    copyhold_free(json);
+    require(copyhold_release(lease) == COPYHOLD_OK);
+    return status;
+}
+
+static copyhold_status do_nothing(void *context, const copyhold_lease *lease)
+{
+    (void)context, (void)lease;
+    return COPYHOLD_OK;
+}
+
+static copyhold_status try_job(void)
+{
+    copyhold_job *job;
+    copyhold_value *values = NULL;
+    copyhold_action action = {sizeof action, .run = do_nothing};
+    copyhold_status status = copyhold_join(session, NULL, &job);
+    if (!status)
+        status = copyhold_gather(job, "hosts", "here", 4, &values, NULL);
+    require(status || strcmp(values[0].bytes, "here") == 0);
+    if (!status)
+        status = copyhold_once(job, "prepare", true, &action, NULL);
+    copyhold_free(values);
+    copyhold_leave(job, "it went wrong");
+    return status;
+}
+
+static copyhold_status try_put(void)
+{
+    return copyhold_put(session, "tree", stored, NULL);
+}
+
+static copyhold_status try_get(void)
+{
+    return copyhold_get(session, stored, "copy", NULL);
+}
+
+static copyhold_status try_bytes(void)
+{
+    copyhold_file_options options = {sizeof options, .sha256 = true};
+    void *bytes = NULL;
+    size_t count;
+    copyhold_status status = copyhold_put_bytes(session, "third", 5, stored, &options);
+    if (!status)
+        status = copyhold_get_bytes(session, stored, &bytes, &count, NULL);
+    require(status || strcmp(bytes, "third") == 0);
+    copyhold_free(bytes);
+    return status;
+}
+
+static void count_sealed(void *count, const copyhold_file *file)
+{
+    *(int *)count += file->state == COPYHOLD_FILE_SEALED;
+}
+
+static copyhold_status try_inspect(void)
+{
+    int count = 0;
+    copyhold_file_options options = {sizeof options, .recursive = true, .each_file = count_sealed,
+                                     .context = &count};
+    copyhold_status status = copyhold_list(session, stored, &options);
+    if (!status)
+        status = copyhold_verify(session, stored, &options);
+    require(status || count == 4);
+    return status;
+}
+
+static copyhold_status try_in_place(void)
+{
+    copyhold_action action = {sizeof action, .run = do_nothing};
+    copyhold_status status = copyhold_write(session, stored, "tree", &action, NULL);
+    return status ? status : copyhold_read(session, stored, &action, NULL);
+}
+
+static bool is_removed(void)
+{
+    return try_get() == COPYHOLD_ABSENT;
+}
+
+/* A try that failed late has left nothing to remove. */
+static copyhold_status try_remove(void)
+{
+    copyhold_file_options options = {sizeof options, .recursive = true};
+    copyhold_status status = copyhold_remove(session, stored, &options);
+    return status == COPYHOLD_ABSENT && is_retry ? COPYHOLD_OK : status;
+}
+
+static copyhold_status publish(int64_t version)
+{
+    const char *sources[] = {"tree/a", "tree/sub"};
+    return copyhold_publish(session, series, version, sources, 2, NULL);
+}
+
+static copyhold_status try_publish(void)
+{
+    int64_t current = 0;
+    copyhold_status status = copyhold_current(session, series, &current, NULL);
+    return status == COPYHOLD_OK || status == COPYHOLD_ABSENT ? publish(status ? 1 : current + 1)
+                                                              : status;
+}
+
+static copyhold_status try_fetch(void)
+{
+    return copyhold_fetch(session, series, COPYHOLD_CURRENT, "copy", NULL, NULL);
+}
+
+static copyhold_status publish_twice(void)
+{
+    copyhold_status status = publish(1);
+    return status ? status : publish(2);
+}
+
+static copyhold_status try_gc(void)
+{
+    char *json = NULL;
+    copyhold_version_options options = {sizeof options, .keep = 1};
+    copyhold_status status = copyhold_gc(session, series, &options, &json);
+    copyhold_free(json);
+    return status;
+}
+
+static copyhold_status publish_and_forget(void)
+{
+    copyhold_status status = publish(1);
+    return status ? status : copyhold_forget(session, series, NULL);
+}
+
+static copyhold_status try_adopt(void)
+{
+    return copyhold_adopt(session, series, NULL);
+}
+
+static bool has_copy(void)
+{
+    return file_says("copy/a", "first") && file_says("copy/sub/b", "second");
+}
+
+static bool is_stored(void)
+{
+    return try_get() == COPYHOLD_OK && has_copy();
+}
+
+static bool is_published(void)
+{
+    return try_fetch() == COPYHOLD_OK && has_copy();
+}
+
+static bool is_collected(void)
+{
+    return copyhold_fetch(session, series, 1, "old", NULL, NULL) == COPYHOLD_ABSENT &&
+           is_published();
+}
+
+static const struct operation {
+    const char *name;
+    copyhold_status (*run)(void);
+    copyhold_status (*prepare)(void); /* May be NULL. */
+    bool (*has_worked)(void);         /* May be NULL. */
+} OPERATIONS[] = {
+    {"connect", try_connect},
+    {"lease", try_lease},
+    {"job", try_job},
+    {"put", try_put, NULL, is_stored},
+    {"get", try_get, try_put, has_copy},
+    {"bytes", try_bytes},
+    {"inspect", try_inspect, try_put},
+    {"in-place", try_in_place, try_put, is_stored},
+    {"remove", try_remove, try_put, is_removed},
+    {"publish", try_publish, NULL, is_published},
+    {"fetch", try_fetch, try_publish, has_copy},
+    {"gc", try_gc, publish_twice, is_collected},
+    {"adopt", try_adopt, publish_and_forget, is_published},
+};
+
+static void enter_fresh_folder(const char *top, const char *store)
+{
+    char name[32];
+    snprintf(name, sizeof name, "%ld", victim);
+    require(chdir(top) == 0 && mkdir(name, 0700) == 0 && chdir(name) == 0);
+    require(mkdir("tree", 0700) == 0 && mkdir("tree/sub", 0700) == 0);
+    snprintf(stored, sizeof stored, "%s/%s/stored", store, name);
+    snprintf(series, sizeof series, "%s/%s/series", store, name);
+    write_file("tree/a", "first");
+    write_file("tree/sub/b", "second");
+}
+
+static bool holds_nothing(void)
+{
+    char *json;
+    require(copyhold_report(session, "leases", NULL, &json) == COPYHOLD_OK);
+    bool is_empty = strcmp(json, "{\"leases\":[]}") == 0;
+    copyhold_free(json);
+    return is_empty;
+}
+
+int main(int count, char **words)
+{
+    const struct operation *operation = OPERATIONS;
+    real_getattr = dlsym(RTLD_NEXT, "pthread_getattr_np");
+    require(count == 5);
+    while (strcmp(operation->name, words[1]) != 0)
+        require(++operation < OPERATIONS + sizeof OPERATIONS / sizeof *OPERATIONS);
+    copyhold_wait wait = {sizeof wait, 30 * 1000};
+    copyhold_session_options options = {sizeof options, .wait = &wait};
+    require(copyhold_connect(&options, &session) == COPYHOLD_OK);
+
+    long rounds = 0, failures = 0, stride = strtol(words[4], NULL, 10);
+    int open_files = count_open_files();
+    for (bool was_starved = true; was_starved; rounds++) {
+        victim = 1 + rounds * stride;
+        enter_fresh_folder(words[2], words[3]);
+        require(!operation->prepare || operation->prepare() == COPYHOLD_OK);
+        require(holds_nothing()); /* The answers to the last releases are now out of the way. */
+        is_retry = false;
+        countdown = victim;
+        copyhold_status status = operation->run();
+        was_starved = atomic_exchange(&countdown, 0) <= 0;
+
+        require(status == COPYHOLD_OK || (was_starved && status == COPYHOLD_NO_MEMORY));
+        is_retry = status != COPYHOLD_OK;
+        failures += is_retry;
+        require(!is_retry || operation->run() == COPYHOLD_OK);
+        require(!operation->has_worked || operation->has_worked());
+        require(holds_nothing());
+        require(count_open_files() == open_files);
+    }
+    require(copyhold_close(session) == COPYHOLD_OK);
+    printf("%ld %ld\n", rounds - 1, failures);
+    return 0;
+}

@@ -1,0 +1,47 @@
+"""Every allocation of the client library fails in turn. programs/starve.c makes the checks."""
+
+import os
+
+import pytest
+from support.cluster import BUILD, Server
+
+ON_FILES = ["put", "get", "bytes", "inspect", "in-place", "remove"]
+ON_VERSIONS = ["publish", "fetch", "gc", "adopt"]
+
+
+@pytest.fixture
+def server(in_memory, server_options):
+    with Server(in_memory / "state", *server_options) as running:
+        yield running
+
+
+@pytest.fixture
+def starve(copyhold, in_memory):
+    def run(operation, store=in_memory, stride=1, env=None):
+        stride = os.environ.get("ALLOCATION_STRIDE", stride)
+        words = operation, in_memory, store, stride
+        process = copyhold.start(*words, program=BUILD / "tests" / "starve", env=env)
+        assert process.wait(3600) == 0, process.err()
+        failed, fatal = map(int, process.out().split())
+        print(f"{operation}: {failed} allocations failed, and {fatal} of them ended the call")
+        assert fatal > 0
+
+    return run
+
+
+@pytest.mark.parametrize("operation", ["connect", "lease", "job", *ON_FILES, *ON_VERSIONS])
+def test_each_allocation_may_fail(starve, operation):
+    starve(operation)
+
+
+@pytest.mark.parametrize("server_options", [("--listen", "127.0.0.1:0")])
+@pytest.mark.parametrize(("operation", "stride"), [("connect", 23), ("lease", 1)])
+def test_allocations_may_fail_under_tls(starve, operation, stride):
+    starve(operation, stride=stride)
+
+
+@pytest.mark.parametrize("operation", ["put", "get", "remove"])
+@pytest.mark.parametrize(("kind", "stride"), [("sftp", 23), ("webhdfs", 211)])
+def test_allocations_may_fail_in_a_remote_driver(starve, request, kind, stride, operation):
+    store = request.getfixturevalue(f"{kind}_store")
+    starve(operation, store.url(), stride, store.env)

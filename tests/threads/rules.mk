@@ -1,0 +1,21 @@
+# The client library under ThreadSanitizer, which cannot share a build with AddressSanitizer.
+
+SANITIZE_THREADS := -O1 -g -fsanitize=thread
+CROWD := $(BUILD)/tests/crowd
+
+.PHONY: test-threads
+
+test-threads: all ## Run many threads on shared sessions, under ThreadSanitizer
+	$Q$(INSTALL_DEPS) test
+	$Q$(MAKE) -j$(JOBS) $(CROWD) $(VENV)/ready
+	$Q$(PYTEST) tests/threads -q $(ARGS)
+
+$(BUILD)/tsan/%.o: %.c $(GENERATED)
+	@mkdir -p $(@D)
+	$Q$(COMPILE) $(SANITIZE_THREADS) -c $< -o $@
+
+$(CROWD): $(patsubst %.c,$(BUILD)/tsan/%.o,tests/threads/crowd.c $(CLIENT_SOURCES) $(PROTO_SOURCES))
+	@mkdir -p $(@D)
+	$Q$(LINK) $(SANITIZE_THREADS) $^ $(CLIENT_LIBS) -o $@
+
+-include $(shell find $(BUILD)/tsan -name '*.d' 2>/dev/null)
