@@ -30,13 +30,23 @@ PACKAGE_CFLAGS = $(patsubst -I%,-isystem %,\
 SERVER_LIBS = $(shell pkg-config --libs $(SERVER_PACKAGES))
 CLIENT_LIBS = $(shell pkg-config --libs $(CLIENT_PACKAGES))
 
+# Standby servers need ZooKeeper's C client, which is used if it is there. ZOOKEEPER=no leaves it out.
+ifndef ZOOKEEPER
+ZOOKEEPER := $(shell $(CC) $(CPPFLAGS) -E -include zookeeper/zookeeper.h -x c /dev/null \
+               >/dev/null 2>&1 && echo yes || echo no)
+endif
+ifeq ($(ZOOKEEPER),yes)
+SERVER_LIBS += -lzookeeper_mt
+endif
+UNUSED_SOURCES := server/ledger/$(if $(filter yes,$(ZOOKEEPER)),zk_absent,zk).c
+
 sources = $(sort $(wildcard $(addsuffix /*.c,$1) $(addsuffix /*/*.c,$1)))
 objects = $(patsubst %.c,$(BUILD)/obj/%.o,$1)
 sanitized = $(patsubst %.c,$(BUILD)/asan/%.o,$1)
 
 GENERATED := $(patsubst proto/%.proto,$(BUILD)/gen/%.pb-c.c,$(wildcard proto/*.proto))
 PROTO_SOURCES := $(call sources,proto) $(GENERATED)
-SERVER_SOURCES := $(call sources,server)
+SERVER_SOURCES := $(filter-out $(UNUSED_SOURCES),$(call sources,server))
 CLIENT_SOURCES := $(call sources,client-lib/src client-lib/store)
 CLI_SOURCES := $(call sources,client-lib/cli)
 

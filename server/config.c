@@ -4,6 +4,7 @@
 #include "proto/bounds.h"
 #include "proto/settings.h"
 #include "proto/text.h"
+#include "server/config_failover.h"
 
 #include <arpa/inet.h>
 #include <ctype.h>
@@ -233,6 +234,16 @@ static const struct setting SETTINGS[] = {
     {"limits", "history", set_count, FIELD(core.history_events)},
     {"hdfs", "authority", add_authorities, .repeatable = true},
     {"hdfs", "webhdfs", add_webhdfs, .repeatable = true},
+    {"zookeeper", "hosts", config_add_zookeeper_hosts, .repeatable = true},
+    {"zookeeper", "chroot", config_set_chroot},
+    {"zookeeper", "credential_file", config_set_credential_file},
+    {"zookeeper", "acl", config_set_acl},
+    {"zookeeper", "ca", config_set_zookeeper_ca},
+    {"zookeeper", "certificate", config_set_zookeeper_certificate},
+    {"zookeeper", "key", config_set_zookeeper_key},
+    {"failover", "servers", config_add_servers, .repeatable = true},
+    {"failover", "self", config_set_self},
+    {"failover", "timeout", config_set_failover_timeout},
     {0},
 };
 
@@ -289,7 +300,7 @@ enum status config_read(const struct config_arguments *arguments, struct config 
         config->http_tls = !is_loopback(config->http);
     if (!config->core.default_ttl_ms)
         config->core.default_ttl_ms = MIN(DEFAULT_TTL_MS, config->core.max_ttl_ms);
-    return status;
+    return status ? status : config_settle_failover(config, error);
 }
 
 void config_free(struct config *config)

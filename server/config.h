@@ -3,6 +3,7 @@
 #define SERVER_CONFIG_H
 
 #include "server/core/core.h"
+#include "server/ledger/ensemble.h"
 
 /* What the command line says, which overrides the file. Each text may be NULL. */
 struct config_arguments {
@@ -25,6 +26,7 @@ struct config {
     bool takeover;
     uint64_t buffer_bytes; /* For each user's unsent replies and unfinished requests. */
     struct core_settings core;
+    struct ensemble ensemble;
     struct scratch memory; /* Holds all that the rest points to. */
 };
 

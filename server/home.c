@@ -21,6 +21,11 @@ char *home_file(struct home *home, const char *name)
     return scratch_printf(&home->memory, "%s/%s", home->path, name);
 }
 
+bool home_has(struct home *home, const char *name)
+{
+    return access(home_file(home, name), F_OK) == 0;
+}
+
 static bool sync_folder(const char *path)
 {
     int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
@@ -35,9 +40,8 @@ bool home_sync(const struct home *home)
     return sync_folder(home->path);
 }
 
-/* Replaces a private file, atomically and durably, and frees `text`. */
-static enum status write_file(struct home *home, const char *name, struct buffer *text,
-                              struct error *error)
+enum status home_write(struct home *home, const char *name, struct buffer *text,
+                       struct error *error)
 {
     const char *path = home_file(home, name);
     const char *draft = scratch_printf(&home->memory, "%s.new", path);
@@ -81,6 +85,11 @@ static enum status set_port(void *target, const char *label, const char *value, 
     return STATUS_OK;
 }
 
+static bool is_whole_token(const char *token)
+{
+    return strspn(token, "0123456789abcdef") == 2 * TOKEN_BYTES && !token[2 * TOKEN_BYTES];
+}
+
 static enum status read_identity(struct home *home, struct error *error)
 {
     static const struct setting settings[] = {
@@ -103,7 +112,7 @@ static enum status read_identity(struct home *home, struct error *error)
         text_of_bytes(home->token, token, sizeof token);
         return STATUS_OK;
     }
-    if (!status && strspn(home->token, "0123456789abcdef") != 2 * TOKEN_BYTES)
+    if (!status && !is_whole_token(home->token))
         return error_set(error, STATUS_CONFIG,
                          "%s has no whole token; delete it to have a new one made", path);
     return status;
@@ -114,7 +123,17 @@ static enum status write_identity(struct home *home, struct error *error)
     struct buffer text = {0};
     buffer_printf(&text, "[identity]\nformat = %d\ntoken = %s\nport = %" PRIu64 "\n",
                   IDENTITY_FORMAT, home->token, home->port);
-    return write_file(home, "identity", &text, error);
+    return home_write(home, "identity", &text, error);
+}
+
+enum status home_set_token(struct home *home, const char *token, struct error *error)
+{
+    if (!is_whole_token(token))
+        return error_set(error, STATUS_INCOMPLETE,
+                         "the znode \"token\" of the ledger holds no whole token; delete it");
+    snprintf(home->token, sizeof home->token, "%s", token);
+    home->has_identity = true;
+    return write_identity(home, error);
 }
 
 /* Others may pass through, to reach the socket, but every file is private. */
@@ -154,32 +173,39 @@ enum status home_open(const char *path, struct home *home, struct error *error)
     return error_from_errno(error, errno, "cannot lock the state directory %s", home->path);
 }
 
+enum status home_blame_missing_ledger(struct home *home, struct error *error)
+{
+    if (home_has(home, LEAVING_FILE) || home_has(home, ARRIVING_FILE))
+        return error_set(error, STATUS_INCOMPLETE,
+                         "%s; run --move-ledger again, to finish the move", error->message);
+    return error_set(
+        error, STATUS_INCOMPLETE,
+        "%s, though a server has run here. If it is elsewhere, mend [zookeeper] in the "
+        "configuration. Restore a backup with --restore, or delete %s to start with "
+        "no leases and no seals",
+        error->message, home_file(home, "identity"));
+}
+
 enum status home_open_ledger(struct home *home, bool takeover, struct ledger **ledger,
                              struct error *error)
 {
     char host[256] = "";
     gethostname(host, sizeof host - 1);
-    struct ledger_options options = {home_file(home, "ledger.db"), host, takeover,
+    struct ledger_options options = {home_file(home, LEDGER_FILE), host, takeover,
                                      !home->has_identity};
     enum status status = ledger_open(&options, ledger, error);
-    if (status == STATUS_ABSENT)
-        return error_set(error, STATUS_INCOMPLETE,
-                         "%s, though a server has run here. Restore a backup with --restore, or "
-                         "delete %s to start "
-                         "with no leases and no seals",
-                         error->message, home_file(home, "identity"));
-    return status;
+    return status == STATUS_ABSENT ? home_blame_missing_ledger(home, error) : status;
 }
 
 enum status home_certificate(struct home *home, const struct config *config,
                              const char **chain_path, const char **key_path, struct error *error)
 {
-    *chain_path = config->certificate ? config->certificate : home_file(home, "tls.pem");
+    *chain_path = config->certificate ? config->certificate : home_file(home, KEY_FILE);
     *key_path = config->key ? config->key : *chain_path;
     if (config->certificate || access(*chain_path, F_OK) == 0)
         return STATUS_OK;
     struct buffer pem = {0};
-    return certificate_make(&pem, error) ? error->status : write_file(home, "tls.pem", &pem, error);
+    return certificate_make(&pem, error) ? error->status : home_write(home, KEY_FILE, &pem, error);
 }
 
 /* Says how to reach the TCP port. *tls stays NULL if TLS is off. */
@@ -194,7 +220,9 @@ static enum status describe_port(struct home *home, const struct config *config,
         return error->status;
     for (size_t i = 0; i < config->advertise_count; i++)
         listen_advertise(config->advertise[i], (unsigned)home->port, connect);
-    if (config->advertise_count == 0)
+    for (size_t i = 0; i < config->ensemble.server_count; i++)
+        connect->addresses[connect->address_count++] = copy_text(config->ensemble.servers[i]);
+    if (connect->address_count == 0)
         listen_advertise(address.host, (unsigned)home->port, connect);
     return STATUS_OK;
 }
@@ -206,7 +234,7 @@ static enum status write_connect(struct home *home, const struct config *config,
     memcpy(connect->token, home->token, sizeof home->token);
     struct buffer text = {0};
     connect_file_format(connect, &text);
-    return write_file(home, "connect", &text, error);
+    return home_write(home, "connect", &text, error);
 }
 
 static enum status listen_remotely(struct home *home, const struct config *config, struct net *net,

@@ -1,7 +1,7 @@
 /* The state directory:
  *
  *     lock        held by the running server
- *     ledger.db   and SQLite's log beside it
+ *     ledger.db   and SQLite's log beside it, unless the ledger is in ZooKeeper
  *     identity    the administrator's token, and the port that was picked
  *     tls.pem     the server's own key and certificate
  *     socket      unless it listens on TCP
@@ -14,6 +14,11 @@
 #include "server/config.h"
 #include "server/ledger/ledger.h"
 #include "server/net/net.h"
+
+#define LEDGER_FILE "ledger.db"
+#define LEAVING_FILE LEDGER_FILE ".leaving" /* These two mark a move that is not finished. */
+#define ARRIVING_FILE LEDGER_FILE ".arriving"
+#define KEY_FILE "tls.pem"
 
 struct home {
     char *path; /* Absolute. */
@@ -31,6 +36,13 @@ enum status home_open(const char *path, struct home *home, struct error *error);
 enum status home_open_ledger(struct home *home, bool takeover, struct ledger **ledger,
                              struct error *error);
 
+/* Adds the way out to the STATUS_ABSENT of a ledger that a server has used, and gives its status.
+ */
+enum status home_blame_missing_ledger(struct home *home, struct error *error);
+
+/* Makes this the administrator's token, durably. */
+enum status home_set_token(struct home *home, const char *token, struct error *error);
+
 /* Starts to listen, then writes the connect file. */
 enum status home_listen(struct home *home, const struct config *config, struct net *net,
                         struct error *error);
@@ -45,6 +57,12 @@ enum status home_certificate(struct home *home, const struct config *config,
 
 /* The path of a file in the directory. It lasts until home_close(). */
 char *home_file(struct home *home, const char *name);
+
+bool home_has(struct home *home, const char *name);
+
+/* Replaces a private file, atomically and durably, and frees `text`. */
+enum status home_write(struct home *home, const char *name, struct buffer *text,
+                       struct error *error);
 
 /* Makes the directory's entries durable. False with errno set if it cannot. */
 bool home_sync(const struct home *home);

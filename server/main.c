@@ -1,5 +1,6 @@
 /* The command line of copyhold-server. */
 #include "proto/text.h"
+#include "server/move.h"
 #include "server/net/certificate.h"
 #include "server/restore.h"
 #include "server/server.h"
@@ -7,6 +8,7 @@
 #include <getopt.h>
 #include <signal.h>
 #include <stdio.h>
+#include <string.h>
 
 static const char USAGE[] =
     "Usage: copyhold-server --state DIR [--listen HOST:PORT] [--config FILE]\n"
@@ -21,6 +23,7 @@ static const char USAGE[] =
     "  --config FILE       Read further settings from an INI file, and again on SIGHUP.\n"
     "  --check             Only check the configuration and its certificate.\n"
     "  --restore FILE      Only replace the ledger with one from `copyhold backup`.\n"
+    "  --move-ledger WAY   Only move a stopped ledger: to-zookeeper, or to-sqlite.\n"
     "  --takeover          Use a state directory that another host used last.\n"
     "  --help, --version\n"
     "\n"
@@ -31,17 +34,35 @@ static const char USAGE[] =
 struct arguments {
     struct config_arguments config;
     char *restore; /* Or NULL. */
+    enum move move;
     bool check, help, version;
 };
+
+static enum status parse_move(const char *way, enum move *move, struct error *error)
+{
+    *move = strcmp(way, "to-zookeeper") == 0 ? MOVE_TO_ZOOKEEPER
+            : strcmp(way, "to-sqlite") == 0  ? MOVE_TO_SQLITE
+                                             : MOVE_NOWHERE;
+    if (*move == MOVE_NOWHERE)
+        return error_set(error, STATUS_INVALID,
+                         "--move-ledger takes to-zookeeper or to-sqlite, not \"%s\"", way);
+    return STATUS_OK;
+}
 
 static enum status parse(int count, char **words, struct arguments *arguments, struct error *error)
 {
     static const struct option options[] = {
-        {"state", required_argument, NULL, 's'},  {"listen", required_argument, NULL, 'l'},
-        {"http", required_argument, NULL, 'w'},   {"restore", required_argument, NULL, 'r'},
-        {"config", required_argument, NULL, 'c'}, {"check", no_argument, NULL, 'k'},
-        {"takeover", no_argument, NULL, 't'},     {"help", no_argument, NULL, 'h'},
-        {"version", no_argument, NULL, 'v'},      {0},
+        {"state", required_argument, NULL, 's'},
+        {"listen", required_argument, NULL, 'l'},
+        {"http", required_argument, NULL, 'w'},
+        {"restore", required_argument, NULL, 'r'},
+        {"config", required_argument, NULL, 'c'},
+        {"check", no_argument, NULL, 'k'},
+        {"takeover", no_argument, NULL, 't'},
+        {"help", no_argument, NULL, 'h'},
+        {"version", no_argument, NULL, 'v'},
+        {"move-ledger", required_argument, NULL, 'm'},
+        {0},
     };
     struct config_arguments *config = &arguments->config;
     for (int letter; (letter = getopt_long(count, words, ":h", options, NULL)) != -1;) {
@@ -50,6 +71,8 @@ static enum status parse(int count, char **words, struct arguments *arguments, s
                              letter == '?' ? "unknown option" : "a value must follow",
                              words[optind - 1 - !*words[optind - 1]]);
         if ((letter == 'l' || letter == 'w') && config_check_address(optarg, error))
+            return error->status;
+        if (letter == 'm' && parse_move(optarg, &arguments->move, error))
             return error->status;
         config->state = letter == 's' ? optarg : config->state;
         config->listen = letter == 'l' ? optarg : config->listen;
@@ -66,6 +89,8 @@ static enum status parse(int count, char **words, struct arguments *arguments, s
                          words[optind]);
     if (arguments->check && arguments->restore)
         return error_set(error, STATUS_INVALID, "give --check or --restore, not both");
+    if (arguments->move && (arguments->check || arguments->restore))
+        return error_set(error, STATUS_INVALID, "give --move-ledger without --check or --restore");
     return STATUS_OK;
 }
 
@@ -99,6 +124,9 @@ static enum status run(const struct arguments *arguments, struct config *config,
     /* A closed socket, or a file size limit, is then an error that can be reported. */
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
+    signal(SIGHUP, SIG_IGN); /* Until there is something to reload. */
+    if (arguments->move)
+        return move_run(config, arguments->move, error);
     return arguments->restore ? restore_run(config, arguments->restore, error)
                               : server_run(config, error);
 }

@@ -25,6 +25,18 @@ static bool same_clusters(const struct core_settings *a, const struct core_setti
     return same;
 }
 
+static bool same_ensemble(const struct ensemble *a, const struct ensemble *b)
+{
+    bool same = same_text(a->hosts, b->hosts) && same_text(a->chroot, b->chroot) &&
+                same_text(a->credential, b->credential) && same_text(a->ca, b->ca) &&
+                same_text(a->certificate, b->certificate) && same_text(a->key, b->key) &&
+                same_text(a->self, b->self) && a->is_open == b->is_open &&
+                a->tenure_ms == b->tenure_ms && a->server_count == b->server_count;
+    for (size_t i = 0; same && i < a->server_count; i++)
+        same = same_text(a->servers[i], b->servers[i]);
+    return same;
+}
+
 /* Sockets stay bound. And sessions name paths by the clusters that they were told of, so a change
  * there could give one file two names. */
 static void log_what_stays(const struct config *running, const struct config *fresh)
@@ -38,6 +50,7 @@ static void log_what_stays(const struct config *running, const struct config *fr
         {"tls", running->tls == fresh->tls},
         {"[http]", same_text(running->http, fresh->http) && running->http_tls == fresh->http_tls},
         {"[hdfs]", same_clusters(&running->core, &fresh->core)},
+        {"[zookeeper] or [failover]", same_ensemble(&running->ensemble, &fresh->ensemble)},
     };
     for (size_t i = 0; i < sizeof fixed / sizeof *fixed; i++)
         if (!fixed[i].same)

@@ -93,7 +93,7 @@ static enum status install(struct home *home, const char *draft, struct error *e
 {
     if (access(log_of(home, draft), F_OK) == 0)
         return error_set(error, STATUS_IO, "cannot finish %s; is its disk full?", draft);
-    const char *path = home_file(home, "ledger.db");
+    const char *path = home_file(home, LEDGER_FILE);
     const char *aside =
         scratch_printf(&home->memory, "%s.replaced-%" PRId64, path, clock_wall_ms());
     if (!move_ledger(home, path, aside) || !move_ledger(home, draft, path))
@@ -112,8 +112,10 @@ static enum status restore(struct config *config, struct home *home, const char 
         return blame_backup(backup_path, error);
     if (install(home, draft, error))
         return error->status;
-    log_line("restored %s to %s. Start the server: it will grant nothing for %s, the max_ttl",
-             backup_path, home->path, text_of_duration(config->core.max_ttl_ms).text);
+    log_line("restored %s to %s. %s the server: it will grant nothing for %s, the max_ttl",
+             backup_path, home->path,
+             config->ensemble.hosts ? "Run --move-ledger to-zookeeper, then start" : "Start",
+             text_of_duration(config->core.max_ttl_ms).text);
     return STATUS_OK;
 }
 

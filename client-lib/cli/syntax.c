@@ -474,6 +474,16 @@ const struct command syntax_commands[] = {
         .run = command_backup,
     },
     {
+        .name = "handover",
+        .synopsis = "[HOST:PORT]",
+        .summary = "Make a standby the active server",
+        .details = "Picks the first standby that `copyhold status` lists, unless given one. Prints "
+                   "its address once it answers. Sessions, leases and waits carry on.",
+        .example = "copyhold handover head2:7433",
+        OPERANDS(0, 1),
+        .run = command_handover,
+    },
+    {
         .name = "doctor",
         .synopsis = "[DIR]",
         .summary = "Check the set-up, and say how to mend it",

@@ -488,6 +488,12 @@ copyhold_status copyhold_remove_user(copyhold_session *session, const char *name
 copyhold_status copyhold_backup(copyhold_session *session, const char *path, uint64_t *size_bytes,
                                 const copyhold_wait *wait);
 
+/* Makes a standby the active server: the one at `address`, or with NULL the first. Returns once
+ * that one answers, and gives its address, to be freed. `active` may be NULL. COPYHOLD_CONFLICT if
+ * another has taken over instead. */
+copyhold_status copyhold_handover(copyhold_session *session, const char *address, char **active,
+                                  const copyhold_wait *wait);
+
 /* ---- Initialisers ---- */
 
 /* clang-format off */

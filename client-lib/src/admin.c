@@ -1,4 +1,4 @@
-/* For administrators: users, and backups. */
+/* For administrators: users, backups and handovers. */
 #include "client-lib/src/api.h"
 #include "client-lib/src/location.h"
 #include "client-lib/src/session/handle.h"
@@ -227,5 +227,60 @@ copyhold_status copyhold_backup(copyhold_session *session, const char *path, uin
     enum status status = save(&download, &error);
     if (size_bytes)
         *size_bytes = status ? 0 : download.cursor.offset;
+    return api_result(status, &error);
+}
+
+/* Handovers */
+
+/* The old server answers nothing after the handover, so this waits for the new one. */
+static enum status confirm_active(copyhold_session *session, const char *heir,
+                                  const struct patience *patience, struct error *error)
+{
+    Wire__Query query = WIRE__QUERY__INIT;
+    query.topic = "status";
+    Wire__Request request = WIRE__REQUEST__INIT;
+    request.body_case = WIRE__REQUEST__BODY_QUERY;
+    request.query = &query;
+    Wire__Reply *reply;
+    enum status status =
+        session_call(session, &request, WIRE__REPLY__BODY_REPORT, patience, &reply, error);
+    if (status)
+        return status;
+    const Wire__ServerInfo *info = reply->report->status;
+    const char *active = "another";
+    for (size_t i = 0; info && i < info->n_servers; i++)
+        if (strcmp(info->servers[i]->role, "active") == 0)
+            active = info->servers[i]->address;
+    if (strcmp(active, heir) != 0)
+        status = error_set(error, STATUS_CONFLICT,
+                           "%s did not take over, and %s is the active server; see the log of %s",
+                           heir, active, heir);
+    session_free_reply(reply);
+    return status;
+}
+
+copyhold_status copyhold_handover(copyhold_session *session, const char *address, char **active,
+                                  const copyhold_wait *wait)
+{
+    struct error error;
+    struct patience patience;
+    if (active)
+        *active = NULL;
+    if (api_read_wait(session, wait, &patience, NULL, &error))
+        return api_result(error.status, &error);
+    Wire__Handover handover = WIRE__HANDOVER__INIT;
+    handover.to = address ? (char *)address : "";
+    Wire__Request request = WIRE__REQUEST__INIT;
+    request.body_case = WIRE__REQUEST__BODY_HANDOVER;
+    request.handover = &handover;
+    Wire__Reply *reply;
+    enum status status =
+        session_call(session, &request, WIRE__REPLY__BODY_HANDOVER, &patience, &reply, &error);
+    if (status)
+        return api_result(status, &error);
+    status = confirm_active(session, reply->handover->to, &patience, &error);
+    if (!status && active && !(*active = strdup(reply->handover->to)))
+        status = error_no_memory(&error);
+    session_free_reply(reply);
     return api_result(status, &error);
 }

@@ -5,6 +5,7 @@
 #include "server/core/barrier.h"
 #include "server/core/commit.h"
 #include "server/core/draft.h"
+#include "server/core/handover.h"
 #include "server/core/lease_requests.h"
 #include "server/core/listing.h"
 #include "server/core/once.h"
@@ -50,6 +51,7 @@ static handler *const HANDLERS[] = {
     [WIRE__REQUEST__BODY_ADD_USER] = user_handle_add,
     [WIRE__REQUEST__BODY_REMOVE_USER] = user_handle_remove,
     [WIRE__REQUEST__BODY_BACKUP] = backup_handle,
+    [WIRE__REQUEST__BODY_HANDOVER] = handover_handle,
 };
 
 static void begin_event(struct core *core, struct moment moment)

@@ -42,6 +42,9 @@ struct core_settings {
     Wire__Cluster **clusters;
     size_t cluster_count;
     bool crowded; /* Connections are running out: only an administrator gets a new session. */
+    /* Those that share the ledger, or none. The driver keeps it true. */
+    Wire__ServerRole **servers;
+    size_t server_count;
 };
 
 /* A connection, which the driver owns and zeroes. */
@@ -69,6 +72,9 @@ struct core_output {
      * until the next call. STATUS_TIMEOUT means "not yet". NULL if the driver makes no backups. */
     enum status (*backup)(void *context, const Wire__Backup *request, Wire__BackupPage *page,
                           struct error *error);
+    /* Asks the driver to make this standby the active, once the event is durable. Needed only if
+     * the settings list servers. */
+    void (*hand_over)(void *context, const char *address);
 };
 
 /* `settings` must outlive the core. The driver may change its limits between events. */

@@ -83,6 +83,8 @@ static void report_status(struct report *report)
     info->expired_sessions_total = core->totals.expired_sessions;
     info->restore_wait_ms = core->restored ? MAX(core->restore_end.due_ms - core->now_ms, 1) : 0;
     info->crowded = core->settings->crowded;
+    info->servers = core->settings->servers;
+    info->n_servers = core->settings->server_count;
     count_ranks(core, info);
     report->page->status = info;
 }

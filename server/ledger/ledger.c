@@ -2,6 +2,7 @@
 
 #include "proto/clock.h"
 #include "proto/text.h"
+#include "server/ledger/journal.h"
 
 #include <stdio.h>
 
@@ -15,11 +16,22 @@ void ledger_choose_id(const struct ledger_options *options, char server_id[SERVE
         text_of_bytes(server_id, id, sizeof id);
 }
 
+static enum status zookeeper_open(const struct ledger_options *options, struct ledger **ledger,
+                                  struct error *error)
+{
+    struct journal *journal;
+    if (journal_open(options, STAGE_LIVE, &journal, error))
+        return error->status;
+    *ledger = &journal->ledger;
+    return head_check_stage(options->ensemble, term_head(&journal->term).stage, error);
+}
+
 enum status ledger_open(const struct ledger_options *options, struct ledger **ledger,
                         struct error *error)
 {
     *ledger = NULL;
-    enum status status = sqlite_open(options, ledger, error);
+    enum status status = options->ensemble ? zookeeper_open(options, ledger, error)
+                                           : sqlite_open(options, ledger, error);
     if (status) {
         ledger_close(*ledger);
         *ledger = NULL;

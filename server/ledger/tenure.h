@@ -45,8 +45,7 @@ int64_t tenure_renewal_due_ms(const struct tenure *tenure);
 /* How long a tenure of this length may last by another machine's clock. */
 int64_t tenure_wait_ms(int64_t length_ms);
 
-/* A standby's side. Zero it at first, and again whenever the ledger cannot be read: the active was
- * probably cut off as well, and should have its chance to carry on. */
+/* A standby's side. It starts zeroed. */
 struct lookout {
     uint64_t serial;   /* Of the last write seen. Serials start at 1. */
     int64_t length_ms; /* The T that it recorded: the writer's, not ours. */

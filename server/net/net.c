@@ -187,14 +187,19 @@ static void on_listener_released(uv_handle_t *handle)
     free(listener);
 }
 
-void net_close(struct net *net)
+void net_hang_up(struct net *net)
 {
-    LIST_EACH (struct listener, listener, &net->listeners, link)
-        uv_close((uv_handle_t *)&listener->poll, on_listener_released);
     LIST_EACH (struct connection, connection, &net->strangers, in_net)
         connection_close(connection);
     LIST_EACH (struct connection, connection, &net->admitted, in_net)
         connection_close(connection);
+}
+
+void net_close(struct net *net)
+{
+    LIST_EACH (struct listener, listener, &net->listeners, link)
+        uv_close((uv_handle_t *)&listener->poll, on_listener_released);
+    net_hang_up(net);
     uv_close((uv_handle_t *)&net->sweep, NULL);
     uv_close((uv_handle_t *)&net->busy, NULL);
 }

@@ -40,6 +40,9 @@ bool net_is_crowded(const struct net *net);
 
 void net_flush(struct net *net);
 
+/* Closes every connection, and goes on listening. Not from within a callback. */
+void net_hang_up(struct net *net);
+
 /* Closes everything. The loop must then run until it is idle, before net_free(). */
 void net_close(struct net *net);
 void net_free(struct net *net);

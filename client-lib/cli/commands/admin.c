@@ -1,4 +1,4 @@
-/* user and backup. */
+/* user, backup and handover. */
 #include "client-lib/cli/commands/commands.h"
 #include "client-lib/cli/output.h"
 #include "client-lib/cli/reports/report.h"
@@ -131,5 +131,20 @@ copyhold_status command_backup(struct call *call)
         return status;
     json_object_set_new(call->result, "path", output_string(call->operands[0]));
     call_set_number(call, "size_bytes", (int64_t)size_bytes);
+    return COPYHOLD_OK;
+}
+
+copyhold_status command_handover(struct call *call)
+{
+    char *active;
+    copyhold_status status = call_connect(call);
+    if (!status)
+        status = copyhold_handover(call->session, call->operands[0], &active, NULL);
+    if (status)
+        return status;
+    json_object_set_new(call->result, "active", output_string(active));
+    if (!call_has(call, OPTION_JSON))
+        output_line("%s", active);
+    copyhold_free(active);
     return COPYHOLD_OK;
 }

@@ -47,6 +47,7 @@ copyhold_status command_exec(struct call *call);
 /* admin.c */
 copyhold_status command_user(struct call *call);
 copyhold_status command_backup(struct call *call);
+copyhold_status command_handover(struct call *call);
 
 /* doctor.c */
 copyhold_status command_doctor(struct call *call);

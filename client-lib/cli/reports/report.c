@@ -128,6 +128,11 @@ static void print_status(const json_t *server)
     output_line("server    %s, version %s, %s, up %s", field_text(server, "server"),
                 field_text(server, "version"), field_text(server, "role"),
                 field_duration(server, "uptime_ms").text);
+    size_t i;
+    const json_t *each;
+    json_array_foreach (json_object_get(server, "servers"), i, each)
+        output_line("%-10s%s%s%s", field_text(each, "role"), field_text(each, "address"),
+                    *field_text(each, "version") ? ", version " : "", field_text(each, "version"));
     output_line("sessions  %s open, %s expired", field_phrase(server, "sessions").text,
                 field_phrase(server, "expired_sessions_total").text);
     output_line("leases    %s held, %s granted", field_phrase(server, "leases").text,

@@ -5,6 +5,7 @@
 #include "proto/frame.h"
 #include "proto/text.h"
 
+#include <string.h>
 #include <sys/param.h>
 
 /* Why a lease that reads as valid here has not been handed on there.
@@ -157,6 +158,18 @@ static int64_t take_pause_ms(struct logic *logic)
     return pause_ms / 2 + chance % (pause_ms / 2 + 1);
 }
 
+/* When a standby has said why nobody serves, that another address is dead adds nothing. */
+static void note_trouble(struct logic *logic, const struct error *why)
+{
+    if (logic->excused_by && logic->excused_by != logic->address + 1)
+        return;
+    error_format(&logic->trouble, STATUS_UNREACHABLE, "%s the server at %s: %s",
+                 logic->phase == PHASE_OPEN ? "lost the connection to" : "cannot reach",
+                 logic_address(logic), why->message);
+    logic->excused_by = logic->has_excuse ? logic->address + 1 : 0;
+    logic->has_excuse = false;
+}
+
 void logic_disconnected(struct logic *logic, int64_t now_ms, const struct error *why,
                         bool has_alternative)
 {
@@ -167,9 +180,7 @@ void logic_disconnected(struct logic *logic, int64_t now_ms, const struct error 
         return;
     }
     bool was_open = logic->phase == PHASE_OPEN;
-    error_format(&logic->trouble, STATUS_UNREACHABLE, "%s the server at %s: %s",
-                 was_open ? "lost the connection to" : "cannot reach", logic_address(logic),
-                 why->message);
+    note_trouble(logic, why);
     logic->phase = PHASE_RESTING;
     logic->phase_ms = now_ms;
     logic->renewal_id = 0;
@@ -178,6 +189,9 @@ void logic_disconnected(struct logic *logic, int64_t now_ms, const struct error 
     /* An address that worked is tried again first, unless it went silent: then it comes last. */
     if (!was_open || why->status == STATUS_TIMEOUT)
         logic->address = (logic->address + 1) % logic->file->address_count;
+    if (logic->referral)
+        logic->address = logic->referral - 1;
+    logic->referral = 0;
     logic->dead_ends += !was_open;
     if (was_open || --logic->untried == 0)
         logic->phase_ms += take_pause_ms(logic);
@@ -226,6 +240,16 @@ enum status logic_output(struct logic *logic, int64_t now_ms, struct buffer *out
 
 /* Receiving */
 
+/* Only an address of the connect file is followed: the others are tried in turn anyway. */
+static void take_referral(struct logic *logic, const Wire__Standby *standby)
+{
+    logic->excused_by = 0;
+    logic->has_excuse = !*standby->active;
+    for (size_t i = 0; i < logic->file->address_count; i++)
+        if (i != logic->address && strcmp(logic->file->addresses[i], standby->active) == 0)
+            logic->referral = i + 1;
+}
+
 /* A refusal of a Hello or a renewal, or of the connection as a whole. */
 static enum status take_refusal(struct logic *logic, const Wire__Reply *reply, struct error *error)
 {
@@ -233,6 +257,8 @@ static enum status take_refusal(struct logic *logic, const Wire__Reply *reply, s
     bool is_misfit = status == STATUS_INVALID || status == STATUS_CONFIG;
     bool is_final = status == STATUS_LOST || status == STATUS_DENIED ||
                     (is_misfit && logic->phase == PHASE_GREETING);
+    if (reply->body_case == WIRE__REPLY__BODY_STANDBY)
+        take_referral(logic, reply->standby);
     if (reply->again || !is_final)
         return error_set(error, STATUS_UNREACHABLE, "%s", reply->message);
     if (status == STATUS_LOST)
@@ -261,6 +287,7 @@ static void take_renewal(struct logic *logic, Wire__Reply *reply)
         logic->phase = PHASE_OPEN;
         logic->ttl_ms = (int64_t)reply->welcome->ttl_ms;
         logic->trouble.status = STATUS_OK;
+        logic->excused_by = logic->referral = 0;
         calls_resend(logic);
     } else {
         logic->timeouts = 0;

@@ -86,6 +86,9 @@ struct logic {
 
     enum phase phase;
     int64_t phase_ms;    /* When the phase began; while resting, when it is to end. */
+    size_t referral;     /* One more than the address that a standby has just named, or 0. */
+    bool has_excuse;     /* A standby has just said why it can name none. */
+    size_t excused_by;   /* One more than that of the standby whose word is in `trouble`, or 0. */
     size_t address;      /* The one in use, or to try next. */
     uint64_t connection; /* The number of the latest Hello. */
     uint64_t dead_ends;  /* How many times an address has been given up on. */
