@@ -26,7 +26,7 @@ test-unit: ## Run the unit tests, under ASan and UBSan
 test-e2e: test-programs ## Run the end-to-end tests; ARGS='-k word' picks some
 	$Q$(PYTEST) tests/e2e -q -m 'not slow' $(ARGS)
 
-test-slow: test-programs hdfs-deps ## Run the end-to-end tests that start a JVM for each step
+test-slow: test-programs hdfs-deps ## Run the end-to-end tests that are too slow for `make test`
 	$Q$(PYTEST) tests/e2e -q -m slow $(ARGS)
 
 test-programs: all

@@ -28,6 +28,7 @@ struct store_driver {
 struct store {
     const struct store_driver *driver;
     struct store_settings settings; /* Its strings are not kept: a driver copies what it needs. */
+    _Atomic unsigned resends;       /* For store_resends(). Any worker may add to it. */
 };
 
 /* Each allocates its store and sets `driver`. store_open() sets `settings`. */

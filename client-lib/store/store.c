@@ -59,6 +59,11 @@ bool store_keeps_names(const struct store *store)
     return store->driver->keeps_names;
 }
 
+unsigned store_resends(const struct store *store)
+{
+    return store->resends;
+}
+
 enum status store_list(struct store *store, const char *folder, bool recursive,
                        store_visitor *visit, void *context, struct error *error)
 {

@@ -149,6 +149,10 @@ enum status store_make_folders(struct store *store, const char *const *folders, 
 enum status store_make_staging(struct store *store, const char *const *folders, size_t count,
                                struct error *error);
 
+/* Rises at least when a driver repeats a step of store_make_staging() that went unanswered. The
+ * first attempt may still land, at any time. */
+unsigned store_resends(const struct store *store);
+
 enum store_move_outcome {
     STORE_MOVED,
     STORE_MOVE_MISSING,  /* The source, or the target's folder, is not there. A rename that was

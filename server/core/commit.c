@@ -46,6 +46,13 @@ static enum status check_version(const struct commit *commit, const struct file 
                          "%s belongs to version %" PRId64 " of %s, which is published and cannot "
                          "be changed; publish a new version, or drop this one with `copyhold gc`",
                          file->path, version_number(version), version->series->path);
+    /* Its manifest may still describe the file. The drop removes that before any file. */
+    if (version->published_ms && file->state != WIRE__FILE_STATE__ABSENT &&
+        commit->terms->dropping != version->by_id.id)
+        return error_set(error, STATUS_CONFLICT,
+                         "%s belongs to version %" PRId64 " of %s, which is being dropped; "
+                         "`copyhold gc` finishes that",
+                         file->path, version_number(version), version->series->path);
     if (version->state == WIRE__VERSION_STATE__DRAFT)
         return error_set(
             error, STATUS_CONFLICT, "%s belongs to draft %" PRId64 " of %s, which %s is writing",

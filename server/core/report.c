@@ -197,9 +197,10 @@ enum status report_make(struct core *core, const struct user *reader, const Wire
     struct report report = {core, reader, query, result};
     if (!text_to_number(query->after, &report.from))
         report.from = 0;
-    bool why = strcmp(query->topic, "why") == 0;
-    if (*query->path && (why ? user_check_path(reader, ACCESS_READ, query->path, error)
-                             : path_check(query->path, error)))
+    /* For these two an empty answer would say that nothing is there. */
+    bool needs_right = strcmp(query->topic, "why") == 0 || strcmp(query->topic, "series") == 0;
+    if (*query->path && (needs_right ? user_check_path(reader, ACCESS_READ, query->path, error)
+                                     : path_check(query->path, error)))
         return error->status;
 
     for (size_t i = 0; i < sizeof TOPICS / sizeof *TOPICS; i++) {

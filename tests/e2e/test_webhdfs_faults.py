@@ -213,3 +213,18 @@ def test_an_old_gateway_serves_without_the_newer_operations(hdfs, hdfs_folder, h
     with StoreTool("webhdfs", hdfs_proxy.address, min_replicas=2) as tool:  # noqa: SIM117
         with pytest.raises(StoreError, match="config: cannot count the replicas"):
             tool.prove(proved)
+
+
+def test_a_trash_folder_that_was_asked_for_twice_is_not_used(
+    copyhold, hdfs, hdfs_proxy, stored, tmp_path
+):
+    """Or its first request, and then a repeat of a rename into it, could remove a later file."""
+    hdfs_proxy.on("MKDIRS", lambda _: None, times=1)
+    copyhold("rm", hdfs_proxy.url(stored))
+    unanswered, (removal,) = hdfs_proxy.seen("MKDIRS")[0], hdfs_proxy.seen("RENAME")
+    (tmp_path / "later").write_text("later")
+    copyhold("put", tmp_path / "later", hdfs.webhdfs_url(stored))
+
+    assert unanswered.forward().status == 200
+    removal.forward()
+    assert hdfs.read(stored) == b"later"

@@ -68,9 +68,10 @@ class Node:
 class ServerNode(Node):
     """A copyhold-server on a host of its own, over TLS."""
 
-    def __init__(self, host, folder, *options, may_exit=()):
+    def __init__(self, host, folder, *options, port=7433, may_exit=()):
+        self.address = f"{host.address}:{port}"
         program = BUILD / "bin" / "copyhold-server"
-        command = [program, "--state", folder / "state", "--listen", f"{host.address}:7433"]
+        command = [program, "--state", folder / "state", "--listen", self.address]
         super().__init__(host, folder, [*command, *options], may_exit=may_exit)
         self.connect = folder / "state" / "connect"
 

@@ -28,21 +28,27 @@ def run_trial(network, servers, clients, fault_count=FAULT_COUNT, longest_s=None
         nemesis.run(fault_count)
     finally:
         (clients.folder / "faults").write_text("".join(nemesis.diary))
-    wait_until(lambda: all(map(history.count, STEPS)), "each kind of step to succeed")
-    clients.stop()
-    audit = clients.audit()
-
-    print(f"\n{nemesis.table()}\n\n{history.table()}\n")
+    print(f"\n{nemesis.table()}\n")
     print(
         f"{nemesis.spoiled_packets} packets spoiled. From healing to the next update: "
         f"median {statistics.median(nemesis.recoveries_s):.2f} s, "
         f"longest {max(nemesis.recoveries_s):.2f} s."
     )
+    check_trial(clients)
+    return nemesis
+
+
+def check_trial(clients):
+    """Stops the clients, and judges all that they saw."""
+    history = clients.history
+    wait_until(lambda: all(map(history.count, STEPS)), "each kind of step to succeed")
+    clients.stop()
+    audit = clients.audit()
+    print(f"\n{history.table()}\n")
     assert history.violations(clients.folder) == {}
     assert history.surprises() == []
     check_counters(history.steps(), audit)
     check_store(clients)
-    return nemesis
 
 
 def check_counters(steps, audit):

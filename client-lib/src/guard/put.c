@@ -19,7 +19,7 @@ static bool lies_beneath_item(const struct change *change, const char *key)
 }
 
 /* The unfinished commits that we do not supersede, and that decide whether one of our paths is a
- * file or a folder. Until they are finished, the store does not show which. */
+ * file or a folder, or has its bytes already. Until they are finished, the store does not show. */
 static struct list find_clashes(struct guard *guard, const struct change *change)
 {
     struct list clashes = {0};
@@ -36,7 +36,7 @@ static struct list find_clashes(struct guard *guard, const struct change *change
     list_sort_paths(&folders);
     for (size_t i = 0; i < unfinished->items.count; i++) {
         const struct item *item = unfinished->items.at[i];
-        if (list_has_path(&folders, item->key, strlen(item->key)) ||
+        if (change->spares_equal || list_has_path(&folders, item->key, strlen(item->key)) ||
             lies_beneath_item(change, item->key))
             list_add(&guard->arena, &clashes, item);
     }
@@ -58,12 +58,33 @@ static enum status lease_clear(struct guard *guard, struct change *change, const
     return repair_gave_up(change->root, &guard->error);
 }
 
+/* Where rename cannot replace, writing the same bytes again would take the file away for a while,
+ * and for good if the writer and the server's record were then lost. */
+static enum status look_for_equal(struct guard *guard, const struct item *ours, bool *is_there)
+{
+    struct list keys = records_one_key(guard, ours->key);
+    struct records records;
+    enum status status = records_list(guard, (struct records_query){&keys}, &records);
+    struct item *known = items_find(&records.items, ours->key, strlen(ours->key));
+    if (status || !known || known->state != COPYHOLD_FILE_SEALED ||
+        !seal_matches(&known->seal, &ours->seal))
+        return status;
+    struct store_file file = {key_path(ours->key), ours->file.local, ours->seal};
+    status = store_prove(guard->store, &file, 1, &guard->error);
+    *is_there = !status && file.verdict == STORE_WHOLE;
+    return status;
+}
+
 static enum status write_leased(struct guard *guard, struct change *change)
 {
+    bool is_there = false;
     enum status status = change_prepare(guard, change);
     if (!status)
         status = stage_files(guard, change);
-    if (!status)
+    /* Only now: a store that lags is not behind the caller's own last change. */
+    if (!status && change->spares_equal)
+        status = look_for_equal(guard, change->items.at[0], &is_there);
+    if (!status && !is_there)
         status = change_apply(guard, change);
     /* Before the staging folder is deleted, or a copy that still runs might make it again. */
     if (change->copier && change->has_copied && change->copier->stop)
@@ -89,13 +110,18 @@ enum status put_change(struct guard *guard, struct change *change, const struct 
     return status ? status : items_tell(guard, &change->items);
 }
 
+static enum status lease_root(struct guard *guard, struct change *change)
+{
+    struct list keys = records_one_key(guard, change->root);
+    if (!item_add(guard, &change->items, change->root, COPYHOLD_FILE_SEALED))
+        return guard_no_memory(guard);
+    return lease_clear(guard, change, &keys);
+}
+
 enum status put_own_lease(struct guard *guard, struct change *change, const char *key)
 {
     *change = (struct change){.root = key};
-    struct list keys = records_one_key(guard, key);
-    if (!item_add(guard, &change->items, key, COPYHOLD_FILE_SEALED))
-        return guard_no_memory(guard);
-    return lease_clear(guard, change, &keys);
+    return lease_root(guard, change);
 }
 
 enum status put_own_bytes(struct guard *guard, struct change *change, const char *text)
@@ -107,8 +133,8 @@ enum status put_own_bytes(struct guard *guard, struct change *change, const char
 
 enum status put_own(struct guard *guard, const char *key, const char *text)
 {
-    struct change change;
-    enum status status = put_own_lease(guard, &change, key);
+    struct change change = {.root = key, .spares_equal = true};
+    enum status status = lease_root(guard, &change);
     if (!status)
         status = put_own_bytes(guard, &change, text);
     return change_end(guard, &change, status);

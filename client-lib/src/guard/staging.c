@@ -9,6 +9,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+enum { MAX_ATTEMPTS = 8 };
+
 static bool looks_like_glob(const struct item *item)
 {
     return strpbrk(key_path(item->key), GLOB_CHARACTERS) != NULL;
@@ -73,7 +75,7 @@ static void deal_folders(struct guard *guard, uint64_t token, struct list *items
     }
 }
 
-enum status staging_make(struct guard *guard, struct change *change, const struct list *items)
+static enum status make_once(struct guard *guard, struct change *change, const struct list *items)
 {
     struct arena *arena = &guard->arena;
     struct list staged = {0}, made = {0};
@@ -96,4 +98,20 @@ enum status staging_make(struct guard *guard, struct change *change, const struc
     for (size_t i = 0; i < made.count && !arena->failed; i++)
         list_add(arena, &change->staging, made.at[i]);
     return guard_on_keys(guard, store_make_staging, &made);
+}
+
+/* A trash folder that has been deleted must stay so, or a late rename into it would succeed. So one
+ * that the store was asked for twice is of no use: the first request may yet make it again. */
+enum status staging_make(struct guard *guard, struct change *change, const struct list *items)
+{
+    for (int attempt = 0; attempt < MAX_ATTEMPTS; attempt++) {
+        unsigned resends = store_resends(guard->store);
+        enum status status = make_once(guard, change, items);
+        if (status || store_resends(guard->store) == resends)
+            return status;
+    }
+    return guard_fail(guard, STATUS_UNREACHABLE,
+                      "cannot stage %s: %d times the store answered only when asked again; try "
+                      "once it is steady",
+                      guard_show(guard, change->root), MAX_ATTEMPTS);
 }

@@ -109,7 +109,7 @@ enum status shell_run(struct shell *shell, struct error *error)
     enum status status;
     while ((status = run_once(shell, error)) == STATUS_UNREACHABLE && !shell->once &&
            backoff_pause(&backoff, error))
-        continue;
+        shell->hadoop->store.resends++;
     return status ? error->status : STATUS_OK;
 }
 

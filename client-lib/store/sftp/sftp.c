@@ -34,6 +34,7 @@ static enum status run_one(void *context, size_t item, const struct worker *work
             sftp_link_close(link);
         if (status != STATUS_UNREACHABLE)
             return status;
+        batch->sftp->store.resends++;
         if (!was_idle && !backoff_pause(&backoff, error))
             return error->status;
     }

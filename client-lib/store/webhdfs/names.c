@@ -120,6 +120,7 @@ static enum status make_folder(struct cluster *cluster, const struct worker *wor
                         .expected = REFUSALS(EXISTS) | REFUSALS(NOT_A_FOLDER)};
     call_add_mode(&call, cluster, 0777);
     enum status status = call_run(cluster, worker, &call, error);
+    cluster->store.resends += call.repeated;
     bool made = false;
     if (!status && call.refusal.kind)
         status = driver_file_in_the_way(folder, error);

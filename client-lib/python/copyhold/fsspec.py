@@ -1,0 +1,290 @@
+"""fsspec filesystems for copyhold+file://, +hdfs://, +webhdfs://, +swebhdfs:// and +sftp://.
+
+Installing the package registers them. Reads are verified, and a write is one guarded commit.
+Storage options are those of copyhold.Options.
+"""
+
+from __future__ import annotations
+
+import importlib
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator
+from datetime import datetime, timezone
+from glob import has_magic
+from typing import IO, Any, ClassVar, cast
+
+from fsspec import AbstractFileSystem
+from fsspec.callbacks import DEFAULT_CALLBACK
+from fsspec.utils import stringify_path
+
+from . import _files, _streams
+from ._fsspec_writer import Writer
+from ._leases import lease
+from ._options import Options
+from ._records import File
+from ._session import resolve
+from .errors import AbsentError, ExistsError, InvalidError, StorageError
+
+# Where a framework that is given one of these URLs needs help, and the module that gives it.
+_ADAPTERS = {
+    "lightning.pytorch": ".lightning",
+    "pytorch_lightning": ".lightning",
+    "torch.distributed.checkpoint._fsspec_filesystem": ".torch",
+}
+
+
+class FileSystem(AbstractFileSystem):
+    """A name is a bare path where the URL has no host, and otherwise the whole URL.
+
+    Unlike most filesystems, it takes nothing but absence for "does not exist".
+    """
+
+    protocol: ClassVar[str]
+    root_marker = "/"
+
+    def __init__(self, **storage_options: Any) -> None:
+        super().__init__(**storage_options)
+        known = Options.__annotations__
+        self._options = cast(Options, {k: v for k, v in storage_options.items() if k in known})
+
+    # Names
+
+    @classmethod
+    def _strip_protocol(cls, path: Any) -> Any:
+        if isinstance(path, list):
+            return [cls._strip_protocol(each) for each in path]
+        name: str = stringify_path(path)
+        for scheme in cls.protocol, cls.protocol.removeprefix("copyhold+"):
+            if name.startswith(f"{scheme}://"):
+                name = name.removeprefix(f"{scheme}://")
+                if name and not name.startswith("/") and cls.protocol != "copyhold+file":
+                    return f"{cls.protocol}://{name.rstrip('/')}"
+                break
+        if cls.protocol == "copyhold+file":
+            return os.path.abspath(name)
+        return "/" + name.strip("/")
+
+    @classmethod
+    def _parent(cls, path: Any) -> str:
+        name: str = cls._strip_protocol(path)
+        is_root = "://" in name and name.count("/") == 2
+        return name if is_root else name.rpartition("/")[0] or "/"
+
+    @staticmethod
+    def _get_kwargs_from_urls(path: str) -> dict[str, Any]:
+        """fsspec calls this for every URL, even where it has the filesystem cached."""
+        for framework, adapter in _ADAPTERS.items():
+            if framework in sys.modules:
+                importlib.import_module(adapter, __package__).adapt()
+        return {}
+
+    def _url(self, path: Any) -> str:
+        name: str = self._strip_protocol(path)
+        if name.startswith("/"):
+            return f"{self.protocol}://{name}"
+        return name + "/" if name == self._parent(name) else name
+
+    # Looking
+
+    @staticmethod
+    def _describe(name: str, file: File) -> dict[str, Any]:
+        return {
+            "name": name,
+            "size": file.size,
+            "type": "directory" if file.is_folder else "file",
+            "mtime": file.committed or 0.0,
+            "state": file.state.name.lower(),
+            "token": file.token,
+            "crc32c": file.crc32c,
+        }
+
+    def info(self, path: Any, **_: Any) -> dict[str, Any]:
+        file = _files.stat(self._url(path), **self._options)
+        return self._describe(self._strip_protocol(path), file)
+
+    def ls(self, path: Any, detail: bool = True, **_: Any) -> list[Any]:
+        entries = [top := self.info(path)]
+        if top["type"] == "directory":
+            files = _files.list_files(self._url(path), **self._options)
+            entries = [self._describe(f"{top['name'].rstrip('/')}/{x.name}", x) for x in files]
+        return entries if detail else [entry["name"] for entry in entries]
+
+    def _type(self, path: Any) -> str | None:
+        try:
+            return str(self.info(path)["type"])
+        except AbsentError:
+            return None
+
+    def exists(self, path: Any, **_: Any) -> bool:
+        return self._type(path) is not None
+
+    def isdir(self, path: Any) -> bool:
+        return self._type(path) == "directory"
+
+    def isfile(self, path: Any) -> bool:
+        return self._type(path) == "file"
+
+    def walk(self, path: Any, *arguments: Any, **keywords: Any) -> Iterator[Any]:
+        if len(arguments) < 3:
+            keywords.setdefault("on_error", _omit_only_the_absent)
+        yield from super().walk(path, *arguments, **keywords)
+
+    def modified(self, path: Any) -> datetime:
+        """The time of the last commit. A file that has had none is as old as can be."""
+        return datetime.fromtimestamp(self.info(path)["mtime"], timezone.utc)
+
+    # Folders
+
+    def makedirs(self, path: Any, exist_ok: bool = False) -> None:
+        found = self._type(path)
+        if found == "file" or (found and not exist_ok):
+            raise ExistsError(f"{self._url(path)} already exists")
+        if not found:
+            options = self._options.copy()
+            options["draft"] = None  # A version is made of files alone.
+            with tempfile.TemporaryDirectory(prefix="copyhold-") as empty:
+                _files.put(empty, self._url(path), **options)
+
+    def mkdir(self, path: Any, create_parents: bool = True, **_: Any) -> None:
+        if not create_parents:
+            self.info(self._parent(path))
+        self.makedirs(path)
+
+    def rmdir(self, path: Any) -> None:
+        url, options = self._url(path), self._options.copy()
+        with lease(url, timeout=options.get("timeout"), session=options.get("session")) as held:
+            if self.ls(path):
+                raise StorageError(f"{url} is not an empty folder; rm(recursive=True) removes it")
+            options["within"] = held
+            _files.remove(url, recursive=True, **options)
+
+    # Files
+
+    def _open(self, path: str, mode: str = "rb", autocommit: bool = True, **_: Any) -> IO[bytes]:
+        file = _streams.open(self._url(path), mode, **self._options)
+        if isinstance(file, _streams.Writer):
+            return cast(IO[bytes], Writer(file, self._url(path), autocommit))
+        cast(Any, file).size = os.fstat(file.fileno()).st_size  # fsspec's callers expect it.
+        return file
+
+    def pipe_file(self, path: Any, value: bytes, mode: str = "overwrite", **_: Any) -> None:
+        with self.open(path, "xb" if mode == "create" else "wb") as file:
+            file.write(value)
+
+    def put_file(
+        self,
+        lpath: Any,
+        rpath: Any,
+        callback: Any = DEFAULT_CALLBACK,
+        mode: str = "overwrite",
+        **_: Any,
+    ) -> None:
+        if os.path.isdir(lpath):
+            self.makedirs(rpath, exist_ok=True)
+        elif mode == "create" or self._intrans:
+            with (
+                open(lpath, "rb") as source,
+                self.open(rpath, "xb" if mode == "create" else "wb") as file,
+            ):
+                shutil.copyfileobj(source, file)
+        else:
+            size = _files.put(lpath, self._url(rpath), **self._options)[0].size
+            callback.set_size(size)
+            callback.absolute_update(size)
+
+    def put(
+        self, lpath: Any, rpath: Any, recursive: bool = False, *arguments: Any, **keywords: Any
+    ) -> None:
+        """A whole folder goes in one commit."""
+        is_tree = recursive and isinstance(lpath, str) and isinstance(rpath, str)
+        if not is_tree or arguments or keywords or self._intrans or not os.path.isdir(lpath):
+            super().put(lpath, rpath, recursive, *arguments, **keywords)
+            return
+        if not lpath.endswith("/") and (rpath.endswith("/") or self.isdir(rpath)):
+            rpath = f"{rpath.rstrip('/')}/{os.path.basename(os.path.abspath(lpath))}"
+        _files.put(lpath, self._url(rpath), **self._options)
+
+    def cp_file(self, path1: Any, path2: Any, **_: Any) -> None:
+        """Through a local copy, since the new name needs a proof of its own."""
+        if self.isdir(path1):
+            self.makedirs(path2, exist_ok=True)
+            return
+        with tempfile.TemporaryDirectory(prefix="copyhold-") as folder:
+            local = os.path.join(folder, "content")
+            _files.get(self._url(path1), local, **self._options)
+            self.put_file(local, path2)
+
+    def mv(
+        self,
+        path1: Any,
+        path2: Any,
+        recursive: bool = False,
+        maxdepth: int | None = None,
+        **keywords: Any,
+    ) -> None:
+        """Copies, then removes: a crash leaves both names, never neither."""
+        if self._intrans:
+            raise InvalidError(
+                f"cannot move {path1} in a transaction, which would defer the copy but not the removal"
+            )
+        is_one = not isinstance(path1, list) and not isinstance(path2, list)
+        if is_one and self.isfile(path1):
+            if self.isdir(path2) or str(path2).endswith("/"):
+                path2 = f"{str(path2).rstrip('/')}/{os.path.basename(self._strip_protocol(path1))}"
+            if self._canonical(path1) != self._canonical(path2):
+                self.cp_file(path1, path2)
+                self.rm_file(path1)
+            return
+        if is_one and self.isdir(path1):
+            source = self._canonical(path1)
+            if not recursive or f"{self._canonical(path2)}/".startswith(f"{source}/"):
+                raise InvalidError(
+                    f"{source} is a folder; move it with recursive=True, and not into itself"
+                )
+        super().mv(path1, path2, recursive, maxdepth, **keywords)
+
+    def _canonical(self, path: Any) -> str:
+        return resolve(self._url(path), session=self._options.get("session"))
+
+    def rm_file(self, path: Any) -> None:
+        _files.remove(self._url(path), **self._options)
+
+    def rm(self, path: Any, recursive: bool = False, maxdepth: int | None = None) -> None:
+        """A whole folder goes in one commit. A name that exists is never taken for a pattern."""
+        for name in path if isinstance(path, list) else [path]:
+            if maxdepth is None and (not has_magic(str(name)) or self.exists(name)):
+                _files.remove(self._url(name), recursive=recursive, **self._options)
+                continue
+            for each in reversed(self.expand_path(name, recursive=recursive, maxdepth=maxdepth)):
+                if recursive and self.isdir(each):
+                    self.rmdir(each)
+                else:
+                    self.rm_file(each)
+
+
+def _omit_only_the_absent(error: OSError) -> None:
+    if not isinstance(error, FileNotFoundError):
+        raise error
+
+
+class LocalFileSystem(FileSystem):
+    protocol = "copyhold+file"
+
+
+class HdfsFileSystem(FileSystem):
+    protocol = "copyhold+hdfs"
+
+
+class WebHdfsFileSystem(FileSystem):
+    protocol = "copyhold+webhdfs"
+
+
+class SecureWebHdfsFileSystem(FileSystem):
+    protocol = "copyhold+swebhdfs"
+
+
+class SftpFileSystem(FileSystem):
+    protocol = "copyhold+sftp"

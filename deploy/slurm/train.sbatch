@@ -1,0 +1,31 @@
+#!/bin/bash
+# A SLURM job that starts its own Copyhold server, with no root, and runs a program as its ranks.
+#
+#   sbatch train.sbatch python train.py --rank {rank}
+#
+# Submit it from a folder that all nodes share. The server's state stays there, in copyhold-state,
+# so the next job from that folder knows this one's checkpoints. $COPYHOLD_STATE names another.
+#SBATCH --nodes=2
+#SBATCH --ntasks-per-node=1
+#SBATCH --cpus-per-task=4
+set -eu
+
+state=$(realpath -m "${COPYHOLD_STATE:-copyhold-state}")
+export COPYHOLD_CONNECT=$state/connect
+
+# A requeued job and its resubmission may both start. The second must not take the state over.
+if [ -e "$COPYHOLD_CONNECT" ] && running=$(copyhold jobs --wait 10s 2>/dev/null); then
+    printf '%s\n' "Another job's server is running on $state:" "$running" >&2
+    exit 73
+fi
+rm -f "$COPYHOLD_CONNECT"
+copyhold-server --state "$state" --listen 0.0.0.0:0 --takeover &
+server=$!
+trap 'kill $server 2>/dev/null && wait $server && rm -f "$COPYHOLD_CONNECT"' EXIT
+until [ -e "$COPYHOLD_CONNECT" ]; do
+    kill -0 $server 2>/dev/null || exit 69 # It has said why.
+    sleep 0.1
+done
+
+# Some releases of srun do not inherit --cpus-per-task, and would leave each rank one core.
+srun --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" copyhold exec -- "$@"

@@ -1,0 +1,119 @@
+"""The ledger in ZooKeeper: its contract, who may read it, damage, and moving it in and out."""
+
+import contextlib
+import json
+import subprocess
+
+import pytest
+from kazoo.client import KazooClient
+from kazoo.exceptions import NoAuthError
+from support.admin import run_server
+from support.cluster import BUILD, ROOT, Copyhold, Server
+from support.trees import make_file
+from support.zookeeper import LOOPBACK, Servers
+
+
+def run_node(node, *words, code=0):
+    return run_server(*node.command[1:], *words, code=code).stderr
+
+
+def stop(servers):
+    for node in servers.nodes:
+        node.process.terminate()
+        assert node.process.wait() == 0
+
+
+def test_it_keeps_the_same_contract_as_sqlite(zookeeper):
+    subprocess.run([BUILD / "tests/test_ledger_contract", zookeeper.hosts], check=True)
+
+
+def test_only_those_with_the_credential_can_read_it(server, zookeeper):
+    stranger = KazooClient(zookeeper.hosts)
+    stranger.start(60)
+    try:
+        for name in ("token", "tls.pem", "head"):
+            with pytest.raises(NoAuthError):
+                stranger.get(f"{server.chroot}/copyhold/{name}")
+    finally:
+        stranger.stop()
+    server.nodes[0].kill()
+    server.config.with_name("credential").write_text("copyhold:wrong\n")
+    assert "same credentials" in run_node(server.nodes[0], code=77)
+
+
+@pytest.mark.parametrize(
+    ("harm", "code", "complaint"),
+    [("page", 65, "does not match its checksum"), ("format", 78, "newer"), ("loss", 65, "no ledger")],
+)
+def test_damage_is_refused_and_never_taken_for_an_empty_state(
+    server, copyhold, znodes, harm, code, complaint
+):
+    copyhold("acquire", "/held", "--ttl=1h")
+    stop(server)
+    home = f"{server.chroot}/copyhold"
+    head = json.loads(znodes.get(f"{home}/head")[0])
+    if harm == "page":
+        znodes.set(f"{home}/log/{head['pages'][1]}", b"other bytes")
+    elif harm == "format":
+        znodes.set(f"{home}/head", json.dumps(head | {"format": 2}).encode())
+    else:
+        znodes.delete(home, recursive=True)
+    assert complaint in run_node(server.nodes[0], code=code)
+
+
+def test_a_ledger_moves_to_zookeeper_and_back_whole(zookeeper, tmp_path):
+    def contents():
+        leases = [(each["token"], each["paths"]) for each in copyhold.json("leases")["leases"]]
+        reports = [("versions", series), ("user", "list"), ("history",), ("ls", "-r", series)]
+        return leases, [copyhold(*words, "--json").stdout for words in reports]
+
+    def publish(number):
+        copyhold("publish", series, make_file(tmp_path / "model", str(number)), "--version", number)
+        return int(copyhold("acquire", f"/{number}", "--ttl=1h").stdout)
+
+    servers, series = Servers([LOOPBACK] * 3, tmp_path, zookeeper), tmp_path / "run"
+    first, last = servers.nodes[0], servers.nodes[-1]
+    # This copy of the connect file must stay good throughout.
+    with Server(first.connect.parent, "--listen", first.address) as lone:
+        connect = make_file(tmp_path / "connect", lone.connect.read_text())
+        connect.write_text(lone.connect.read_text() + "".join(
+            f"address = {node.address}\n" for node in servers.nodes[1:]))
+        copyhold = Copyhold(connect, tmp_path)
+        copyhold("user", "add", "alice")
+        tokens, before = [publish(1)], contents()
+        assert "already running" in run_node(first, "--move-ledger=to-zookeeper", code=73)
+    assert "--move-ledger" in run_node(first, code=73)
+    run_node(first, "--move-ledger=to-zookeeper")
+    run_server("--state", lone.state, code=65)
+
+    with servers:
+        assert contents() == before
+        tokens, before = [*tokens, publish(2)], contents()
+        elsewhere = "--state", tmp_path / "elsewhere", "--move-ledger=to-sqlite"
+        assert "stop every server" in run_node(last, *elsewhere, code=73)
+    run_node(last, "--move-ledger=to-sqlite")
+    assert "moved to SQLite" in run_node(first, code=73)
+
+    with Server(last.connect.parent, "--listen", last.address):
+        assert contents() == before
+        assert tokens[0] < tokens[1] < publish(3)
+
+
+def test_a_backup_of_it_restores(server, copyhold, tmp_path):
+    copyhold("publish", tmp_path / "run", make_file(tmp_path / "model", "x"), "--version", 7)
+    copyhold("backup", tmp_path / "backup")
+    run_server("--state", tmp_path / "state", "--restore", tmp_path / "backup")
+    with Server(tmp_path / "state") as lone:
+        with contextlib.closing(Copyhold(lone.connect, tmp_path)) as restored:
+            assert restored("current", tmp_path / "run").stdout == "7\n"
+
+
+def test_a_build_without_zookeeper_says_so(zookeeper, tmp_path):
+    """It relinks the objects that are there."""
+    program = tmp_path / "copyhold-server"
+    make = ["make", "-s", f"BUILD={BUILD}", "ZOOKEEPER=no", f"SERVER={program}", program]
+    subprocess.run(make, cwd=ROOT, check=True)
+    assert "zookeeper" not in subprocess.check_output(["ldd", program], text=True)
+    words = Servers([LOOPBACK], tmp_path, zookeeper).nodes[0].command[1:]
+    refusal = subprocess.run([program, *words], capture_output=True, text=True)
+    assert (refusal.returncode, "built without ZooKeeper" in refusal.stderr) == (78, True)

@@ -1,0 +1,28 @@
+# Real launchers and training frameworks, on CPU.
+
+# The frameworks take 4 GB, so all clones share them. Other pins make another folder.
+INTEROP_PINS := deploy/deps/interop.conda deploy/deps/interop.pip deploy/deps/test.pip
+FRAMEWORKS := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/copyhold/frameworks-$(firstword \
+                $(shell cat deploy/deps/interop.conda | cksum))
+
+.PHONY: test-interop
+
+test-interop: all hdfs-deps $(BUILD)/frameworks-ready ## Test under SLURM and MPI, with torch, TensorFlow, JAX and others (as root)
+	$Q$(INSTALL_DEPS) interop
+	$QCOPYHOLD_BUILD=$(abspath $(BUILD)) PYTHONDONTWRITEBYTECODE= PYTHONPATH=$(abspath client-lib/python) \
+	    $(FRAMEWORKS)/bin/python -m pytest tests/interop -q $(ARGS)
+
+$(FRAMEWORKS)/conda-ready:
+	@command -v micromamba >/dev/null || { echo "micromamba is missing. It installs a CPU build of" \
+	    "torch from conda-forge. Get it as https://mamba.readthedocs.io says, and put it on PATH." >&2; \
+	    exit 1; }
+	@echo "Installing with micromamba into $(@D):" $$(sed 's/#.*//' deploy/deps/interop.conda)
+	$Qlog=$$(micromamba create -y --no-pyc -p $(@D) --override-channels -c conda-forge \
+	    -f deploy/deps/interop.conda 2>&1) || { echo "$$log" >&2; exit 1; }
+	@touch $@
+
+$(BUILD)/frameworks-ready: $(FRAMEWORKS)/conda-ready $(INTEROP_PINS)
+	@echo "Installing with pip into $(FRAMEWORKS):" $$(cat deploy/deps/interop.pip)
+	$Q$(FRAMEWORKS)/bin/python -m pip install -q --no-compile --root-user-action=ignore \
+	    -r deploy/deps/interop.pip -r deploy/deps/test.pip
+	@mkdir -p $(@D) && touch $@

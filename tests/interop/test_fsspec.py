@@ -1,0 +1,155 @@
+"""The filesystem: fsspec's own suite, on a folder and on HDFS, and what that suite does not ask."""
+
+import gc
+import pickle
+
+import fsspec
+import pytest
+from fsspec.tests import abstract
+
+import copyhold as library
+
+
+@pytest.fixture(autouse=True)
+def session(server):
+    with library.Session(server.connect) as opened:
+        library.set_default_session(opened)
+        yield opened
+    library.set_default_session(None)
+
+
+class Suite(
+    abstract.AbstractCopyTests,
+    abstract.AbstractGetTests,
+    abstract.AbstractOpenTests,
+    abstract.AbstractPipeTests,
+    abstract.AbstractPutTests,
+    abstract.AbstractFixtures,
+):
+    @pytest.fixture
+    def fs(self, root):
+        return fsspec.url_to_fs(root)[0]
+
+    @pytest.fixture
+    def fs_path(self, root):
+        return fsspec.url_to_fs(root)[1]
+
+
+@pytest.fixture
+def url(tmp_path_factory):
+    return f"copyhold+file://{tmp_path_factory.mktemp('store')}"
+
+
+@pytest.fixture
+def fs():
+    return fsspec.filesystem("copyhold+file")
+
+
+class TestFolder(Suite):
+    @pytest.fixture
+    def root(self, url):
+        return url
+
+
+class TestHdfs(Suite):
+    @pytest.fixture
+    def root(self, hdfs, hdfs_folder):
+        return f"copyhold+{hdfs.webhdfs_url(hdfs_folder)}"
+
+
+@pytest.mark.parametrize("scheme", ["file", "hdfs", "webhdfs", "swebhdfs", "sftp"])
+def test_each_scheme_is_registered(scheme):
+    fs, path = fsspec.url_to_fs(f"copyhold+{scheme}:///run/")
+    assert (fs.protocol, path) == (f"copyhold+{scheme}", "/run")
+    assert pickle.loads(pickle.dumps(fs)).protocol == fs.protocol
+
+
+def test_a_host_is_never_dropped_from_a_name():
+    fs, path = fsspec.url_to_fs("copyhold+hdfs://127.0.0.1:8020/run/a")
+    assert path == "copyhold+hdfs://127.0.0.1:8020/run/a"
+    assert fs._parent(fs._parent(fs._parent(path))) == "copyhold+hdfs://127.0.0.1:8020"
+
+
+@pytest.mark.parametrize(("mode", "compression"), [("wb", None), ("w", None), ("wb", "gzip")])
+@pytest.mark.parametrize("through", ["module", "filesystem"])
+def test_a_failed_write_leaves_the_old_bytes(fs, url, mode, compression, through):
+    fs.pipe(f"{url}/a", b"old")
+    opener = fsspec if through == "module" else fs
+    with pytest.raises(KeyError), opener.open(f"{url}/a", mode, compression=compression) as file:
+        file.write(b"half" if "b" in mode else "half")
+        raise KeyError
+    assert fs.cat(f"{url}/a") == b"old"
+
+
+def test_an_emergency_save_in_a_handler_is_committed(fs, url):
+    try:
+        raise KeyboardInterrupt
+    except KeyboardInterrupt:
+        with fsspec.open(f"{url}/a", "w") as file:
+            file.write("saved")
+    assert fs.cat(f"{url}/a") == b"saved"
+
+
+def test_a_file_that_is_never_closed_warns_and_is_not_saved(fs, url):
+    with pytest.warns(RuntimeWarning, match="never closed"):
+        fs.open(f"{url}/a", "wb").write(b"half")
+        gc.collect()
+    assert fs.ls(url) == []
+
+
+def test_a_transaction_commits_at_its_end_or_not_at_all(fs, url):
+    with fs.transaction:
+        fs.pipe(f"{url}/a", b"one")
+        assert not fs.exists(f"{url}/a")
+    with pytest.raises(KeyError), fs.transaction:
+        fs.pipe(f"{url}/a", b"two")
+        raise KeyError
+    assert fs.cat(f"{url}/a") == b"one"
+
+
+def test_append_and_ranges(fs, url):
+    for part in b"012", b"345":
+        with fs.open(f"{url}/a", "ab") as file:
+            file.write(part)
+    assert (fs.cat_file(f"{url}/a", 1, -1), fs.tail(f"{url}/a", 2)) == (b"1234", b"45")
+
+
+def test_a_corrupt_file_exists_and_cannot_be_read(url):
+    fs, path = fsspec.url_to_fs(f"{url}/a", timeout=0.2)
+    fs.pipe(path, b"good")
+    with open(path, "wb") as behind_its_back:
+        behind_its_back.write(b"evil")
+    assert fs.isfile(path)
+    with pytest.raises(library.IncompleteError):
+        fs.cat(path)
+
+
+@pytest.mark.parametrize("question", ["exists", "isdir", "isfile", "find", "glob"])
+def test_a_store_that_is_away_is_not_taken_for_an_empty_one(hdfs_proxy, hdfs_folder, question):
+    for operation in "GETFILESTATUS", "LISTSTATUS", "LISTSTATUS_BATCH":
+        hdfs_proxy.on(operation, lambda _: None)
+    fs, path = fsspec.url_to_fs(f"copyhold+{hdfs_proxy.url(hdfs_folder)}", timeout=0.2)
+    with pytest.raises(library.UnreachableError):
+        getattr(fs, question)(f"{path}/*" if question == "glob" else path)
+
+
+def test_moving_and_removing_lose_nothing_by_mistake(fs, url):
+    fs.pipe({f"{url}/d/[a]": b"bracketed", f"{url}/d/a": b"plain"})
+    fs.mv(f"{url}/d/a", f"{url}/d/../d/a")
+    fs.mv(f"{url}/d/a", f"{url}/d")
+    with pytest.raises(ValueError, match="into itself"):
+        fs.mv(f"{url}/d", f"{url}/d/inner", recursive=True)
+    with pytest.raises(OSError, match="not an empty folder"):
+        fs.rmdir(f"{url}/d")
+    fs.mv(f"{url}/d", f"{url}/e", recursive=True)
+    fs.rm(f"{url}/e/[a]")
+    assert list(fs.cat(url + "/**/a").values()) == [b"plain"]
+    assert [name.rpartition("/")[2] for name in fs.find(url)] == ["a"]
+
+
+def test_a_folder_is_put_in_one_commit(fs, url, tmp_path):
+    for name in "ab":
+        (tmp_path / name).write_text(name)
+    fs.put(str(tmp_path), f"{url}/tree", recursive=True)
+    first, second = fs.ls(f"{url}/tree")
+    assert first["token"] == second["token"]

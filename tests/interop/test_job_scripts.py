@@ -1,0 +1,62 @@
+"""The scripts in deploy/, by which a job starts its own server. PBS is imitated by its variables."""
+
+import os
+import shutil
+
+import pytest
+from support.cluster import BUILD, ROOT, wait_until
+
+SBATCH = ROOT / "deploy/slurm/train.sbatch"
+NEXT_VERSION = """#!/bin/sh
+set -e
+last=$(copyhold current run) || last=0
+hostname > host-$RANK
+copyhold publish run host-$RANK --version $((last + 1))
+"""
+
+
+@pytest.fixture(autouse=True)
+def no_server_of_ours(site):
+    del site.copyhold.env["COPYHOLD_CONNECT"]
+    (site.folder / "next-version").write_text(NEXT_VERSION)
+    (site.folder / "next-version").chmod(0o755)
+
+
+def published(folder):
+    version = (folder / "run/CURRENT").read_text().strip()
+    return version, [file.read_text().strip() for file in sorted(folder.glob(f"run/v{version}/*"))]
+
+
+def test_each_slurm_job_carries_on_from_the_last_wherever_its_server_runs(site):
+    site.finish(site.submit(f"{SBATCH} ./next-version"))
+    assert published(site.folder) == ("1", ["n1", "n2"])
+    site.finish(site.submit(f"--nodes=1 --nodelist=n2 {SBATCH} ./next-version"))
+    assert published(site.folder) == ("2", ["n2"])
+    site.finish(site.submit(f"{SBATCH} sh -c 'exit 3'"), "FAILED")
+
+
+def test_a_resubmission_is_told_of_the_job_that_runs(site):
+    first = site.submit(f"{SBATCH} sh -c 'echo up; until [ -e go ]; do sleep 0.05; done'")
+    wait_until(lambda: site.output(first).count("up\n") == 2, "the first job's ranks")
+    refusal = site.finish(site.submit(f"--nodes=1 --nodelist=n2 {SBATCH} touch ran"), "FAILED")
+    assert f"slurm-{first}" in refusal
+    assert "n1" in refusal
+    (site.folder / "go").touch()
+    site.finish(first)
+    assert not (site.folder / "ran").exists()
+
+
+@pytest.mark.parametrize("mpiexec", ["mpiexec.mpich", "mpiexec.openmpi --oversubscribe"])
+def test_the_pbs_script_needs_no_root(site, mpiexec):
+    """Its folder is mounted on /mnt, since that user cannot reach ours."""
+    home = site.folder / "home"
+    shutil.copytree(BUILD / "bin", home / "bin")
+    for file in ROOT / "deploy/pbs/train.pbs", site.folder / "next-version":
+        shutil.copy(file, home)
+    (home / "nodes").write_text("n1\nn1\n")
+    os.chown(home, 65534, 65534)
+    job = {"PBS_JOBID": "7.server", "PBS_O_WORKDIR": "/mnt", "PBS_NODEFILE": "/mnt/nodes"}
+    env = job | {"PROGRAM": "./next-version", "MPIEXEC": mpiexec, "HOME": "/mnt"}
+    user = "setpriv --reuid=65534 --regid=65534 --clear-groups env PATH=/mnt/bin:/usr/bin:/bin"
+    site(f"unshare --mount sh -c 'mount --bind home /mnt && {user} /mnt/train.pbs'", env=env)
+    assert published(home) == ("1", ["n1", "n1"])

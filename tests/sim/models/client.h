@@ -1,0 +1,56 @@
+/* A host that runs the real library, one process and one session at a time.
+ *
+ * A process that crashes is not torn from its stack. It is cut off from the server and the store,
+ * so that it unwinds unheard and frees its memory, and what its calls return is ignored. */
+#ifndef SIM_CLIENT_H
+#define SIM_CLIENT_H
+
+#include "copyhold.h"
+#include "tests/sim/models/server.h"
+
+struct logic;
+
+struct client {
+    struct node node;
+    struct client *next;
+    copyhold_session *session; /* NULL between processes. */
+    struct pump *pump;         /* From the start of copyhold_connect(). */
+    bool is_dead;
+    bool replaces;      /* Its store driver's rename replaces the target. */
+    bool keeps_names;   /* As store_keeps_names(). */
+    int64_t view_us;    /* The store has shown it how things stood at this time. */
+    int64_t noticed_ms; /* When the library last told it what it was waiting for. */
+    int64_t blocked_until_us[MAX_SERVERS][2]; /* From each server, and to it. */
+};
+
+/* Those that have not retired. */
+extern struct client *clients;
+
+void clients_begin(void);
+struct client *client_new(void);
+void client_retire(struct client *client);
+
+/* The one whose step this is. */
+struct client *client_running(void);
+
+/* One with a live process, or NULL. It is the running one where that will do. */
+struct client *clients_choose(void);
+
+/* Starts a process unless one with a live session runs already. False if it cannot connect. */
+bool client_connect(struct client *client);
+void client_exit(struct client *client);
+
+/* For copyhold_wait. */
+void client_notice(void *unused, const char *text);
+
+/* Faults */
+void client_crash(struct client *client);
+void client_pause(struct client *client);
+void client_cut(struct client *client);
+
+/* In pump.c */
+const struct logic *pump_logic(const struct pump *pump);
+void pump_kill(struct pump *pump);
+void pump_cut(struct pump *pump);
+
+#endif

@@ -1,0 +1,56 @@
+#include "tests/sim/models/content.h"
+
+#include "client-lib/store/digest.h"
+
+#include <string.h>
+
+static struct content *newest;
+static unsigned last_serial;
+
+void contents_begin(void)
+{
+    newest = NULL;
+    last_serial = 0;
+}
+
+const struct content *content_sealed(uint64_t size_bytes, uint32_t crc32c)
+{
+    const struct content *content = newest;
+    while (content && (content->seal.crc32c != crc32c || content->seal.size_bytes != size_bytes))
+        content = content->older;
+    return content;
+}
+
+struct content *content_of(const void *bytes, size_t count)
+{
+    struct seal seal = {count, digest_crc32c(bytes, count)};
+    struct content *content = (struct content *)content_sealed(count, seal.crc32c);
+    if (content)
+        return content;
+    content = WORLD_NEW(struct content);
+    *content = (struct content){newest, memcpy(world_alloc(count + 1), bytes, count), seal};
+    return newest = content;
+}
+
+struct content *content_fresh(void)
+{
+    const char *text = world_printf("bytes %04u", ++last_serial);
+    return content_of(text, strlen(text));
+}
+
+const struct content *content_spoilt(const struct content *whole)
+{
+    size_t count = whole->seal.size_bytes;
+    char *bytes = memcpy(world_alloc(count), whole->bytes, count);
+    bytes[0] = '?';
+    return content_of(bytes, one_in(2) ? count : count - 1);
+}
+
+const char *content_text(const struct content *content)
+{
+    if (!content)
+        return "nothing";
+    if (content->bytes[0] == '{')
+        return world_printf("JSON %08x", content->seal.crc32c);
+    return world_printf("\"%.*s\"", (int)strcspn(content->bytes, "\n"), content->bytes);
+}

@@ -1,0 +1,110 @@
+/* The simulator's versions of the guard's three doors to the local disk: spool.h, sources.h and
+ * deliver.h. */
+#include "tests/sim/models/local.h"
+
+#include "client-lib/src/guard/deliver.h"
+#include "client-lib/src/guard/reading.h"
+#include "client-lib/src/guard/sources.h"
+#include "client-lib/src/guard/spool.h"
+
+#include <assert.h>
+#include <stdlib.h>
+#include <string.h>
+
+static struct local *locals[4096];
+static size_t local_count;
+
+void locals_begin(void)
+{
+    local_count = 0;
+}
+
+struct local *local_new(struct local *folder, const char *name, const struct content *content)
+{
+    assert(local_count < COUNT_OF(locals));
+    struct local *local = WORLD_NEW(struct local);
+    *local = (struct local){world_printf("#%zu", local_count), name, content};
+    if (folder) {
+        local->next = folder->files;
+        folder->files = local;
+    }
+    return locals[local_count++] = local;
+}
+
+struct local *local_find(const char *handle)
+{
+    return locals[strtoul(handle + 1, NULL, 10)];
+}
+
+const struct content *local_read(const struct local *folder, const char *name)
+{
+    for (const struct local *file = folder->files; file; file = file->next)
+        if (strcmp(file->name, name) == 0)
+            return file->content;
+    return NULL;
+}
+
+enum status spool_name(struct guard *guard, const char **local)
+{
+    *local = local_new(NULL, "", NULL)->handle;
+    return guard_check(guard);
+}
+
+enum status spool_write(struct guard *guard, const void *bytes, size_t count, const char **local)
+{
+    *local = local_new(NULL, "", content_of(bytes, count))->handle;
+    return guard_check(guard);
+}
+
+enum status spool_read(struct guard *guard, const char *local, char **bytes, size_t *count)
+{
+    *bytes = strdup(local_find(local)->content->bytes);
+    *count = local_find(local)->content->seal.size_bytes;
+    return *bytes ? STATUS_OK : guard_no_memory(guard);
+}
+
+static void add_source(struct guard *guard, struct sources *sources, const struct local *file,
+                       const char *key)
+{
+    struct item *item = item_add(guard, &sources->items, key, COPYHOLD_FILE_SEALED);
+    assert(item);
+    item->seal.size_bytes = file->content->seal.size_bytes;
+    item->file.local = file->handle;
+}
+
+enum status sources_add(struct guard *guard, struct sources *sources, const char *source,
+                        const char *key, const char *real_key)
+{
+    (void)real_key;
+    const struct local *top = local_find(source);
+    if (top->content)
+        add_source(guard, sources, top, key);
+    else
+        list_add(&guard->arena, &sources->folders, key);
+    for (const struct local *file = top->files; file; file = file->next)
+        add_source(guard, sources, file, arena_join(&guard->arena, key, file->name));
+    return guard_check(guard);
+}
+
+enum status sources_name(struct guard *guard, const char *source, const char **name)
+{
+    *name = local_find(source)->name;
+    return guard_check(guard);
+}
+
+enum status sources_check_destination(struct guard *guard, const char *key)
+{
+    return guard_check_key(guard, key);
+}
+
+enum status deliver(struct guard *guard, const struct delivery *delivery)
+{
+    struct local *top = local_find(delivery->destination);
+    for (size_t i = 0; i < delivery->files.count; i++) {
+        struct local *file = top;
+        if (delivery->is_tree)
+            file = local_new(top, world_printf("%s", (char *)delivery->names.at[i]), NULL);
+        ((struct item *)delivery->files.at[i])->file.local = file->handle;
+    }
+    return reading_run(guard, &delivery->files, guard->patience.store_wait_ms);
+}

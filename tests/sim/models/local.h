@@ -1,0 +1,24 @@
+/* A client's own disk, in memory. The library is given a file's `handle` as its path. */
+#ifndef SIM_LOCAL_H
+#define SIM_LOCAL_H
+
+#include "tests/sim/models/content.h"
+
+struct local {
+    const char *handle;
+    const char *name;              /* In its folder. It may have several components. */
+    const struct content *content; /* NULL for a folder. */
+    struct local *files;           /* In a folder. */
+    struct local *next;
+};
+
+void locals_begin(void);
+
+/* `folder` may be NULL. */
+struct local *local_new(struct local *folder, const char *name, const struct content *content);
+struct local *local_find(const char *handle);
+
+/* What the folder's file of that name holds, or NULL. */
+const struct content *local_read(const struct local *folder, const char *name);
+
+#endif

@@ -1,0 +1,319 @@
+/* A store driver that is as bad as store.h allows. Each item of a batch is a step of its own, and
+ * the items go in either order.
+ *
+ * Changes are judged by the store's true state. Looks may lag, as on an observer NameNode, but not
+ * behind what this client has already seen or done. Downloads may lag behind that too, as from a
+ * cache. */
+#include "tests/sim/models/store.h"
+
+#include "client-lib/store/digest.h"
+#include "tests/sim/models/client.h"
+#include "tests/sim/models/local.h"
+#include "tests/sim/world/fiber.h"
+#include "tests/sim/world/tally.h"
+
+#include <sys/param.h>
+
+struct store {
+    struct client *client;
+    const struct patience *patience;
+    unsigned resends;
+};
+
+/* The items of one call. */
+struct errand {
+    struct store *store;
+    size_t count, done;
+    bool is_backwards;
+    size_t at; /* The one in hand. */
+    enum status status;
+    struct error *error;
+};
+
+static struct errand begin(struct store *store, size_t count, struct error *error)
+{
+    struct errand errand = {store, count, .is_backwards = count > 1 && one_in(2), .error = error};
+    errand.status = count ? patience_check(store->patience, error) : STATUS_OK;
+    return errand;
+}
+
+static bool next(struct errand *errand)
+{
+    if (errand->store->client->is_dead)
+        errand->status = error_set(errand->error, STATUS_INTERRUPTED, "the process has crashed");
+    errand->at = errand->is_backwards ? errand->count - 1 - errand->done : errand->done;
+    return !errand->status && errand->done++ < errand->count;
+}
+
+static void travel(const struct name *name)
+{
+    storage_tempt(name);
+    fiber_sleep(random_scale(100, 3200));
+}
+
+static int64_t stale_time_us(void)
+{
+    return world.now_us - (fault_strikes(FAULT_STALE_VIEW) ? fault_span_us() : 0);
+}
+
+static const struct state *look(struct client *client, const struct name *name)
+{
+    travel(name);
+    int64_t time_us = stale_time_us();
+    client->view_us = MAX(client->view_us, time_us);
+    const struct state *state = name_at(name, client->view_us);
+    trace("store: sees %s at %s%s", state->kind == STORE_FOLDER ? "a folder" : content_text(state->content),
+          name->path, state == name->state ? "" : ", which is stale");
+    return state;
+}
+
+/* False if the caller hears nothing. A driver that hears nothing may also try again, and succeed;
+ * then the store has had the operation twice. */
+static bool submit(const struct operation *operation, enum store_move_outcome *outcome,
+                   unsigned *resends)
+{
+    struct client *client = client_running();
+    bool may_repeat = operation->kind != OPERATION_WRITE;
+    if (fault_strikes(FAULT_WRITER_CRASH))
+        client_crash(client);
+    else if (fault_strikes(FAULT_WRITER_PAUSE))
+        client_pause(client);
+    travel(operation->name);
+
+    if (client->is_dead || fault_strikes(FAULT_LATE_CHANGE)) {
+        if (!one_in(4))
+            storage_apply_late(operation);
+        return false;
+    }
+    if (may_repeat && fault_strikes(FAULT_REPEATED_CHANGE)) {
+        storage_apply_late(operation);
+        ++*resends;
+    }
+    *outcome = storage_apply(operation);
+    client->view_us = world.now_us;
+    if (!fault_strikes(FAULT_UNHEARD_CHANGE))
+        return true;
+    if (!may_repeat || one_in(2))
+        return false;
+    *outcome = storage_apply(operation);
+    return true;
+}
+
+static enum store_move_outcome perform(struct errand *errand, struct operation operation)
+{
+    enum store_move_outcome outcome = STORE_MOVE_MISSING;
+    if (!submit(&operation, &outcome, &errand->store->resends))
+        errand->status = error_set(errand->error, STATUS_UNREACHABLE, "the store timed out");
+    return outcome;
+}
+
+bool store_copy(struct name *name, const struct content *content)
+{
+    struct operation write = {OPERATION_WRITE, name, .content = content};
+    if (fault_strikes(FAULT_EARLY_SUCCESS)) {
+        write.content = content_spoilt(content);
+        write.stays_open = !one_in(3);
+    }
+    enum store_move_outcome outcome;
+    if (!submit(&write, &outcome, &(unsigned){0}))
+        return false;
+    if (write.stays_open)
+        storage_apply_late(&(struct operation){OPERATION_CLOSE, name,
+                                               .content = one_in(4) ? write.content : content});
+    return outcome == STORE_MOVED;
+}
+
+enum status store_open(const struct store_settings *settings, struct store **store,
+                       struct error *error)
+{
+    (void)error;
+    *store = WORLD_NEW(struct store);
+    **store = (struct store){client_running(), settings->patience};
+    return STATUS_OK;
+}
+
+void store_close(struct store *store)
+{
+    (void)store;
+}
+
+enum status store_check_path(struct store *store, const char *path, struct error *error)
+{
+    (void)store, (void)path, (void)error;
+    return STATUS_OK;
+}
+
+bool store_is_node_local(struct store *store, const char *path)
+{
+    (void)store, (void)path;
+    return false;
+}
+
+unsigned store_resends(const struct store *store)
+{
+    return store->resends;
+}
+
+bool store_keeps_names(const struct store *store)
+{
+    return store->client->keeps_names;
+}
+
+enum status store_check_writable(struct store *store, const char *const *folders, size_t count,
+                                 struct error *error)
+{
+    (void)store, (void)folders, (void)count, (void)error;
+    return STATUS_OK;
+}
+
+static struct store_entry entry_of(const char *path, const struct state *state)
+{
+    return (struct store_entry){path, state->kind,
+                                state->content ? state->content->seal.size_bytes : 0};
+}
+
+enum status store_stat(struct store *store, struct store_entry *entries, size_t count,
+                       struct error *error)
+{
+    struct errand errand = begin(store, count, error);
+    while (next(&errand)) {
+        const char *path = entries[errand.at].path;
+        entries[errand.at] = entry_of(path, look(store->client, name_of(path)));
+    }
+    return errand.status;
+}
+
+enum status store_list(struct store *store, const char *folder, bool recursive,
+                       store_visitor *visit, void *context, struct error *error)
+{
+    const struct name *top = name_of(folder);
+    if (look(store->client, top)->kind != STORE_FOLDER)
+        return error_set(error, STATUS_ABSENT, "%s does not exist", folder);
+    enum status status = STATUS_OK;
+    for (const struct name *name = top; !status && (name = name_after(name, top));) {
+        struct store_entry entry = entry_of(name->path, name_at(name, store->client->view_us));
+        if (entry.kind != STORE_MISSING && (recursive || name->parent == top))
+            status = visit(context, &entry, error);
+    }
+    return status;
+}
+
+enum status store_seal_local(struct store *store, struct store_file *files, size_t count,
+                             struct error *error)
+{
+    (void)store, (void)error;
+    for (size_t i = 0; i < count; i++)
+        files[i].seal = local_find(files[i].local)->content->seal;
+    return STATUS_OK;
+}
+
+enum status store_upload(struct store *store, struct store_file *files, size_t count,
+                         struct error *error)
+{
+    struct errand errand = begin(store, count, error);
+    while (next(&errand)) {
+        struct store_file *file = &files[errand.at];
+        const struct content *content = local_find(file->local)->content;
+        file->seal = content->seal;
+        if (store_copy(name_of(file->path), content))
+            verdict_whole(file);
+        else
+            verdict_set(file, STORE_PENDING, "the transfer broke off");
+    }
+    return errand.status;
+}
+
+static bool is_closed_file(struct store_file *file, const struct state *state)
+{
+    if (state->kind != STORE_FILE)
+        verdict_set(file, STORE_NO_FILE, "no such file");
+    else if (state->is_open)
+        verdict_set(file, STORE_PENDING, "still open");
+    return state->kind == STORE_FILE && !state->is_open;
+}
+
+enum status store_prove(struct store *store, struct store_file *files, size_t count,
+                        struct error *error)
+{
+    struct errand errand = begin(store, count, error);
+    while (next(&errand)) {
+        struct store_file *file = &files[errand.at];
+        const struct state *state = look(store->client, name_of(file->path));
+        if (is_closed_file(file, state))
+            verdict_of_seal(file, &state->content->seal);
+    }
+    return errand.status;
+}
+
+enum status store_download(struct store *store, struct store_file *files, size_t count,
+                           struct error *error)
+{
+    struct errand errand = begin(store, count, error);
+    while (next(&errand)) {
+        struct store_file *file = &files[errand.at];
+        const struct name *name = name_of(file->path);
+        travel(name);
+        struct state state = *name_at(name, stale_time_us());
+        trace("store: reads %s from %s", content_text(state.content), name->path);
+        state.is_open &= !file->is_sealed;
+        if (!is_closed_file(file, &state))
+            continue;
+        if (file->local)
+            local_find(file->local)->content = state.content;
+        file->seal = state.content->seal;
+        verdict_whole(file);
+    }
+    return errand.status;
+}
+
+static enum status on_each(struct errand errand, enum operation_kind kind, const char *const *paths)
+{
+    while (next(&errand))
+        perform(&errand, (struct operation){kind, name_of(paths[errand.at])});
+    return errand.status;
+}
+
+enum status store_make_folders(struct store *store, const char *const *folders, size_t count,
+                               struct error *error)
+{
+    return on_each(begin(store, count, error), OPERATION_MAKE_FOLDER, folders);
+}
+
+enum status store_make_staging(struct store *store, const char *const *folders, size_t count,
+                               struct error *error)
+{
+    struct errand errand = begin(store, count, error);
+    while (next(&errand)) {
+        struct name *trash = name_of(world_printf("%s/trash", folders[errand.at]));
+        perform(&errand, (struct operation){OPERATION_MAKE_FOLDER, trash});
+    }
+    return errand.status;
+}
+
+enum status store_rename(struct store *store, struct store_move *moves, size_t count,
+                         struct error *error)
+{
+    struct errand errand = begin(store, count, error);
+    while (next(&errand)) {
+        struct store_move *move = &moves[errand.at];
+        move->outcome = perform(&errand, (struct operation){OPERATION_RENAME, name_of(move->from),
+                                                            name_of(move->to),
+                                                            store->client->replaces});
+        tally->feats[FEAT_EVICTION] += move->outcome == STORE_MOVE_OCCUPIED;
+    }
+    return errand.status;
+}
+
+enum status store_delete(struct store *store, const char *const *paths, size_t count,
+                         struct error *error)
+{
+    return on_each(begin(store, count, error), OPERATION_DELETE, paths);
+}
+
+enum status store_prune(struct store *store, const char *const *folders, size_t count,
+                        struct error *error)
+{
+    struct errand errand = begin(store, count, error);
+    errand.is_backwards = false;
+    return on_each(errand, OPERATION_PRUNE, folders);
+}

@@ -1,0 +1,140 @@
+/* The checks. They see what clients believe, what the ledger and the store really hold, and what
+ * calls return. They never look inside the server's core. */
+#ifndef SIM_PROMISES_H
+#define SIM_PROMISES_H
+
+#include "copyhold.h"
+#include "ledger.pb-c.h"
+#include "tests/sim/models/storage.h"
+
+#define SERIES "hdfs:///s"
+
+struct client;
+
+/* The first seven have the numbers of the design's promises. */
+enum promise {
+    EXCLUSION = 1,
+    NO_DIRTY_READ,
+    NO_STALE_PUBLISH,
+    WHOLE_VERSIONS,
+    DURABILITY,
+    NO_SILENT_WAIT,
+    NO_LOCK_IN,
+    JOBS,     /* Barriers and once do as they say. */
+    PROGRESS, /* Without faults everything finishes, and leaves nothing behind. */
+};
+
+/* The exit status of a worker that finds one broken. */
+enum { EXIT_BROKEN = 3 };
+
+#define promise(which, holds, ...) ((holds) ? (void)0 : promise_broken(which, __VA_ARGS__))
+PRINTF_LIKE(2) _Noreturn void promise_broken(enum promise which, const char *format, ...);
+
+void promises_begin(void);
+void promises_check(void); /* After every step. */
+
+/* The ledger has gone, so nothing more can be checked against it. */
+void promises_forget_ledger(void);
+
+/* `before` and `after` are NULL for a row that is absent, or of a kind that is not decoded. */
+void promises_note_row(uint64_t id, const Ledger__Row *before, const Ledger__Row *after);
+void promises_note_change(const struct name *name);
+
+/* leases.c */
+
+void leases_begin(void);
+void leases_check(void);
+void leases_note_row(uint64_t token);
+
+/* A script may rely on its detached lease until this time on its own clock. 0 ends that. */
+void leases_trust_detached(uint64_t token, const copyhold_lease_request *request, int64_t until_ms);
+void leases_before_revoking(uint64_t token);
+
+/* The token of some lease that a client trusts, or 0. */
+uint64_t leases_any_token(void);
+
+/* files.c */
+
+/* One value of a file, as committed. */
+struct commit {
+    const struct commit *older;
+    uint64_t step; /* When it became durable. */
+    uint64_t token;
+    const struct content *content; /* NULL if it is absent or dirty. */
+    bool is_dirty;
+};
+
+struct history {
+    struct history *next;
+    struct name *name;
+    const Wire__File *record; /* The ledger's, or NULL. */
+    const struct commit *commit;
+    bool was_dirty; /* Ever, so its final name may hold anything until a write is finished. */
+};
+
+/* Of every file that has been committed to. */
+extern struct history *histories;
+
+void files_begin(void);
+void files_check(void);
+void files_note_row(const Ledger__File *before, const Ledger__File *after);
+void files_note_change(const struct name *name);
+
+/* That at one moment since `step` each of the files held that content, or was absent. */
+void files_check_held(enum promise which, size_t count, const char *const *keys,
+                      const struct content *const *contents, uint64_t step);
+void files_check_refused(const char *key, struct content *content);
+
+/* That each final name at or beneath `key` is as committed. */
+void files_check_finished(const char *key);
+
+bool files_were_dirty(void);
+
+/* versions.c */
+
+enum { MAX_VERSION_SIZE = 8 };
+
+/* A version as it was published. */
+struct edition {
+    struct edition *older;
+    uint64_t id;
+    int64_t number;
+    uint64_t current_step;   /* The last step after which it was current, or 0. */
+    uint64_t published_step; /* Likewise, published. */
+    size_t count;
+    struct name *names[MAX_VERSION_SIZE];
+    const struct content *contents[MAX_VERSION_SIZE];
+};
+
+struct local;
+
+void versions_begin(void);
+void versions_note_row(uint64_t id, const Ledger__Row *before, const Ledger__Row *after);
+void versions_check(void);
+void versions_check_pin(uint64_t id, const struct node *holder);
+
+/* That the version was current at some moment since `step`. */
+void versions_check_switched(int64_t number, uint64_t step);
+void versions_check_fetched(int64_t number, bool as_current, const struct local *folder,
+                            uint64_t step);
+int64_t versions_current(void);
+bool versions_is_published(int64_t number);
+
+/* lock_in.c */
+
+/* That storage, read with no server, describes only versions that it holds. */
+void lock_in_check(void);
+
+/* The number in the pointer file, or -1. */
+int64_t lock_in_pointer(void);
+bool lock_in_has_manifest(int64_t number);
+
+/* waits.c */
+
+/* A client is about to go on waiting for an answer. */
+void waits_check_call(const struct client *client, int64_t started_ms, int64_t deadline_ms);
+
+/* Of a call that failed in a process that lives. */
+void waits_check_failure(copyhold_status status, const char *message);
+
+#endif

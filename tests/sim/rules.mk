@@ -1,0 +1,34 @@
+# The deterministic simulation. docs/simulation.md describes it.
+
+.PHONY: test-sim sim-programs
+
+SIM := $(BUILD)/sim/simulate
+SIM_SOURCES := $(call sources,tests/sim)
+SIM_LINK = -Wl,--wrap=gethostname,--wrap=getpid,--wrap=sched_getaffinity $(SERVER_LIBS)
+
+# An archive, so that whatever the simulator or a mutant defines is not taken from the product.
+SIM_PRODUCT := $(PROTO_SOURCES) $(call sources,server/base server/core client-lib/src) \
+               server/ledger/tenure.c client-lib/store/digest.c client-lib/store/wait.c
+
+test-sim: ## Simulate faults from fixed seeds, then remove safety rules and see each caught
+	$Q$(INSTALL_DEPS) build test
+	$Q$(MAKE) -j$(JOBS) -s sim-programs
+	$Q$(SIM) --count 20000 --jobs $(JOBS)
+	$Q$(SIM)-sanitized --first 20000 --count 1000 --jobs $(JOBS)
+	$Q$(SYSTEM_PYTHON) -B tests/sim/mutate.py --out $(BUILD)/sim/mutants --jobs $(JOBS) \
+	    --compile "$(CC) $(subst ",\",$(LANGUAGE)) -O1" \
+	    --link "$(call objects,$(SIM_SOURCES)) $(BUILD)/sim/product.a $(SIM_LINK)" $(ARGS)
+
+sim-programs: $(SIM) $(SIM)-sanitized
+
+$(BUILD)/sim/product.a: $(call objects,$(SIM_PRODUCT))
+$(BUILD)/sim/product-sanitized.a: $(call sanitized,$(SIM_PRODUCT))
+$(BUILD)/sim/product.a $(BUILD)/sim/product-sanitized.a:
+	@mkdir -p $(@D)
+	$Qrm -f $@ && $(AR) qcs $@ $^
+
+$(SIM): $(call objects,$(SIM_SOURCES)) $(BUILD)/sim/product.a
+	$Q$(LINK) $^ $(SIM_LINK) -o $@
+
+$(SIM)-sanitized: $(call sanitized,$(SIM_SOURCES)) $(BUILD)/sim/product-sanitized.a
+	$Q$(LINK) $(SANITIZE) $^ $(SIM_LINK) -o $@

@@ -1,0 +1,109 @@
+/* Once the faults have stopped: all that was left half done can be finished, nothing stays behind,
+ * and storage alone is enough for a new server. */
+#include "tests/sim/models/rows.h"
+#include "tests/sim/workloads/workload.h"
+#include "tests/sim/world/fiber.h"
+
+#include <inttypes.h>
+
+enum { PATIENCE_MS = 60 * 1000 };
+
+static bool is_quiet(void)
+{
+    return storage_is_settled() && rows_count(LEDGER__ROW__KIND_SESSION) == 0 &&
+           rows_count(LEDGER__ROW__KIND_LEASE) == 0;
+}
+
+static void await_quiet(void)
+{
+    int64_t deadline_us = world.now_us + PATIENCE_MS * US_PER_MS;
+    while (!is_quiet()) {
+        promise(PROGRESS, world.now_us < deadline_us, "%zu sessions and %zu leases never end",
+                rows_count(LEDGER__ROW__KIND_SESSION), rows_count(LEDGER__ROW__KIND_LEASE));
+        fiber_sleep(world.ttl_ms * US_PER_MS / 2);
+    }
+}
+
+static struct task *fresh(struct task *task)
+{
+    task_init(task, task->client);
+    task->must_succeed = true;
+    task->wait.interrupted = NULL;
+    task->wait.timeout_ms = PATIENCE_MS;
+    return task;
+}
+
+static void connect_patiently(struct client *client)
+{
+    int64_t deadline_us = world.now_us + PATIENCE_MS * US_PER_MS;
+    while (!client_connect(client))
+        promise(PROGRESS, world.now_us < deadline_us, "no server serves: %s", copyhold_last_error());
+}
+
+static bool exists(const char *key)
+{
+    return name_of(key)->state->kind != STORE_MISSING;
+}
+
+static void check_no_litter(void)
+{
+    const struct name *top = name_of("/");
+    for (const struct name *name = top; name; name = name_after(name, top))
+        promise(PROGRESS, !name->is_scratch || name->state->kind == STORE_MISSING,
+                "gc has left %s", name->path);
+    files_check_finished("/");
+}
+
+static void check_described(void)
+{
+    promise(NO_LOCK_IN, lock_in_pointer() == versions_current(),
+            "after gc the pointer names version %" PRId64 ", and %" PRId64 " is current",
+            lock_in_pointer(), versions_current());
+    for (int64_t number = 0; number < 32; number++)
+        promise(NO_LOCK_IN, lock_in_has_manifest(number) == versions_is_published(number),
+                "after gc version %" PRId64 " has a manifest or is published, but not both",
+                number);
+}
+
+static void adopt(struct task *task)
+{
+    client_exit(task->client);
+    promises_forget_ledger();
+    servers_replace();
+    connect_patiently(task->client);
+    fresh(task);
+    copyhold_status status = copyhold_adopt(task->session, SERIES, &task->files);
+    promise(NO_LOCK_IN, !status, "a new server cannot adopt the series: %s", copyhold_last_error());
+    task_fetch(fresh(task));
+    tally->feats[FEAT_ADOPT]++;
+}
+
+void aftermath_run(struct client *client)
+{
+    await_quiet();
+    connect_patiently(client);
+    client_exit(client);
+    await_quiet();
+    connect_patiently(client);
+
+    struct task task = {client};
+    if (exists(FOLDER)) {
+        task_gc(fresh(&task));
+        task_get(fresh(&task));
+        task_get_tree(fresh(&task));
+    }
+    if (exists(SERIES)) {
+        fresh(&task);
+        TRY(&task, copyhold_gc, task.session, SERIES, &task.versions, NULL);
+        check_described();
+    }
+    check_no_litter();
+    if (one_in(4)) {
+        task_put(fresh(&task));
+        if (exists(SERIES))
+            task_publish(fresh(&task));
+    }
+    if (versions_current() != COPYHOLD_NO_VERSION)
+        (one_in(3) ? adopt : task_fetch)(fresh(&task));
+    client_retire(client);
+}

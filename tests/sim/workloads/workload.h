@@ -1,0 +1,61 @@
+/* What clients do, through copyhold.h alone. Each task is a few calls, and checks their results. */
+#ifndef SIM_WORKLOAD_H
+#define SIM_WORKLOAD_H
+
+#include "tests/sim/models/client.h"
+#include "tests/sim/models/local.h"
+#include "tests/sim/promises/promises.h"
+#include "tests/sim/world/tally.h"
+
+#define FOLDER "hdfs:///d"
+
+/* One thread's turn at something. */
+struct task {
+    struct client *client;
+    copyhold_session *session;
+    uint64_t step;     /* When it began. */
+    bool must_succeed; /* The faults are over, and it has no rivals. */
+    int64_t interrupt_us;
+    copyhold_wait wait;
+    copyhold_file_options files;
+    copyhold_version_options versions;
+};
+
+typedef void task_body(struct task *task);
+
+/* The task's options point into it, so it may not be moved. */
+void task_init(struct task *task, struct client *client);
+
+/* Checks and traces a call's result. True if it succeeded in a process that still lives. */
+bool task_judge(struct task *task, const char *call, copyhold_status status);
+#define TRY(task, function, ...) task_judge(task, #function, function(__VA_ARGS__))
+
+/* Spends from a moment to a TTL or two. */
+void task_linger(void);
+
+/* Runs the whole of one seed's work, and ends with `is_over` set. */
+void workload_start(bool *is_over);
+
+/* leases.c */
+void leases_workload_begin(void);
+task_body task_lock, task_lock_twice, task_detached, task_revoke, task_put_within;
+
+/* files.c */
+void files_workload_begin(void);
+void task_put_file(struct task *task, const char *key, struct content *content);
+task_body task_put, task_put_tree, task_update, task_write, task_get, task_get_tree, task_remove,
+    task_gc;
+
+/* versions.c */
+task_body task_publish, task_draft, task_switch, task_pin, task_fetch, task_collect, task_meddle;
+bool task_publish_share(struct task *task, copyhold_job *job, int64_t number);
+int64_t task_next_number(struct task *task);
+
+/* jobs.c */
+void jobs_workload_begin(void);
+task_body task_publish_together, task_meet;
+
+/* aftermath.c */
+void aftermath_run(struct client *client);
+
+#endif

@@ -1,0 +1,52 @@
+/* What the runs of one worker did, in memory that outlives it. A simulation in which nothing goes
+ * wrong, or nothing succeeds, keeps every promise; these counts show that this one is neither. */
+#ifndef SIM_TALLY_H
+#define SIM_TALLY_H
+
+#include "tests/sim/world/faults.h"
+
+#define FEAT_TABLE(X)                                \
+    X(LOCK, "locks")                                 \
+    X(DETACHED, "detached leases")                   \
+    X(REVOKE, "revocations")                         \
+    X(NESTED, "writes within another's lease")       \
+    X(PUT, "puts")                                   \
+    X(UPDATE, "read-modify-writes")                  \
+    X(WRITE, "writes in place")                      \
+    X(GET, "gets")                                   \
+    X(REMOVE, "removals")                            \
+    X(REPAIR, "files repaired")                      \
+    X(EVICTION, "renames that could not replace")    \
+    X(GC, "collections")                             \
+    X(PUBLISH, "publishes")                          \
+    X(COLLECTIVE, "shares of a collective publish")  \
+    X(DRAFT, "drafts switched to")                   \
+    X(SWITCH, "rollbacks and switches")              \
+    X(PIN, "pins")                                   \
+    X(FETCH, "fetches")                              \
+    X(DROP, "versions dropped")                      \
+    X(ADOPT, "series rebuilt from storage")          \
+    X(GATHER, "barriers passed")                     \
+    X(ONCE, "steps run once")                        \
+    X(RESTART, "restarts") \
+    X(TAKEOVER, "takeovers")
+
+enum feat {
+#define X(name, text) FEAT_##name,
+    FEAT_TABLE(X)
+#undef X
+        FEAT_KINDS
+};
+
+struct tally {
+    uint64_t seed; /* The one that is running. */
+    uint64_t runs;
+    uint64_t steps;
+    uint64_t simulated_ms;
+    uint64_t faults[FAULT_KINDS];
+    uint64_t feats[FEAT_KINDS];
+};
+
+extern struct tally *tally;
+
+#endif
