@@ -2,6 +2,8 @@
 
 #include "proto/text.h"
 
+#include <errno.h>
+
 json_t *json_of_text(const char *text)
 {
     if (text_is_utf8(text))
@@ -66,4 +68,52 @@ json_t *json_of_message(const ProtobufCMessage *message)
         }
     }
     return object;
+}
+
+static int append_bytes(const char *bytes, size_t count, void *text)
+{
+    buffer_append(text, bytes, count);
+    return 0;
+}
+
+void json_append(struct buffer *text, json_t *value, size_t flags)
+{
+    if (!value || json_dump_callback(value, append_bytes, text, flags) != 0)
+        text->failed = true;
+    json_decref(value);
+}
+
+struct feed {
+    const char *next, *end;
+    bool was_short; /* Of memory, perhaps: malloc() may also set errno and then succeed. */
+};
+
+/* A byte at a time, because Jansson clears errno whenever it has read a number. */
+static size_t feed_byte(void *byte, size_t capacity, void *context)
+{
+    (void)capacity;
+    struct feed *feed = context;
+    feed->was_short |= errno == ENOMEM;
+    if (feed->next == feed->end)
+        return 0;
+    *(char *)byte = *feed->next++;
+    return 1;
+}
+
+bool json_parse(const char *text, size_t length, size_t flags, json_t **value,
+                json_error_t *problem)
+{
+    struct feed feed = {text, text + length};
+    errno = 0;
+    *value = json_load_callback(feed_byte, &feed, flags, problem);
+    if (!feed.was_short && errno != ENOMEM)
+        return true;
+    json_t *again = *value ? json_loadb(text, length, flags, NULL) : NULL;
+    bool agree = json_equal(*value, again);
+    json_decref(again);
+    if (!agree) {
+        json_decref(*value);
+        *value = NULL;
+    }
+    return agree;
 }

@@ -60,7 +60,7 @@ const struct option_syntax syntax_options[OPTION_TOTAL] = {
     [OPTION_HOST] = {"--host", VALUE_TEXT, "HOST",
         "Show only this host's"},
     [OPTION_LIMIT] = {"--limit", VALUE_NUMBER, "N",
-        "Show only N, or all for 0 (the newest 50 events, the oldest 10000 leases)", 0, INT32_MAX},
+        "Show only N, or all for 0 (50 events, 10000 leases)", 0, INT32_MAX},
     [OPTION_INTERVAL] = {"--interval", VALUE_DURATION, "D",
         "Time between updates (1s)", 100},
     [OPTION_COUNT] = {"--count", VALUE_NUMBER, "N",

@@ -96,12 +96,6 @@ static enum status fetch_pages(copyhold_session *session, const struct topic *to
 }
 
 /* Into our own memory, not Jansson's, whose allocator the program may have replaced. */
-static int append_json(const char *bytes, size_t count, void *buffer)
-{
-    buffer_append(buffer, bytes, count);
-    return 0;
-}
-
 static enum status build(copyhold_session *session, const struct topic *topic, char *path,
                          const copyhold_query *options, const struct patience *patience,
                          char **json, struct error *error)
@@ -124,8 +118,7 @@ static enum status build(copyhold_session *session, const struct topic *topic, c
         status = cut_leases(whole, options->limit, error);
     if (status == STATUS_OK) {
         struct buffer text = {0};
-        if (json_dump_callback(whole, append_json, &text, JSON_COMPACT) != 0)
-            text.failed = true;
+        json_append(&text, json_incref(whole), JSON_COMPACT);
         *json = buffer_take(&text);
         status = *json ? STATUS_OK : error_no_memory(error);
     }

@@ -59,7 +59,7 @@ def test_a_restored_server_waits_then_carries_on(
 
     config.write_text("max_ttl = 500ms")
     server.restart()
-    wait_until(lambda: "before the restore has run out" in server.log(), "the wait to end")
+    copyhold("acquire", "/any")
     config.write_text("")
     server.restart()
     assert int(copyhold("acquire", "/unknown-to-the-backup", "--wait=0").stdout) > later

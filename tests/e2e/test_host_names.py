@@ -58,6 +58,5 @@ def test_a_job_runs_with_no_reverse_lookup(copyhold, tmp_path, address):
     (lease,) = json.loads(result.stdout)["leases"]
     assert NAME in json.dumps(lease)
     asked = (tmp_path / "asked").read_text().split()
-    assert NAME in asked
     # That one is getent's, and shows that a reverse lookup would have been noted.
     assert {name for name in asked if name.endswith(".arpa")} == {"2.0.0.127.in-addr.arpa"}

@@ -235,6 +235,14 @@ def test_a_series_that_was_emptied_by_hand_names_forget(copyhold, series, tmp_pa
     assert series.fetch() == {"model": "afresh"}
 
 
+def test_gc_writes_no_pointer_to_a_version_that_has_no_manifest(copyhold, series, tmp_path):
+    series.publish(1)
+    for name in ("v1", "CURRENT", ".copyhold"):
+        os.rename(series.path / name, tmp_path / name)
+    assert "copyhold forget" in copyhold("gc", series.path, "--wait=0", code=65).stderr
+    assert not (series.path / "CURRENT").exists()
+
+
 def test_a_forgotten_series_can_be_removed_whole(copyhold, series):
     series.publish(1)
     copyhold("forget", series.path)

@@ -119,7 +119,7 @@ def test_with_no_quorum_nothing_is_granted_or_renewed(server, zookeeper, copyhol
         for node in zookeeper.nodes[:2]:
             node.kill()
             afterwards.callback(node.start)
-        holder.becomes("in_doubt", token)
+        holder.becomes("in doubt", token)
 
         def refusal():
             return copyhold("acquire", "/other", "--wait=1s", code=UNREACHABLE).stderr

@@ -1,16 +1,24 @@
 # Real launchers and training frameworks, on CPU.
 
 # The frameworks take 4 GB, so all clones share them. Other pins make another folder.
-INTEROP_PINS := deploy/deps/interop.conda deploy/deps/interop.pip deploy/deps/test.pip
+INTEROP_PINS := deploy/deps/interop.conda deploy/deps/interop.pip
 FRAMEWORKS := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/copyhold/frameworks-$(firstword \
                 $(shell cat deploy/deps/interop.conda | cksum))
 
 .PHONY: test-interop
 
-test-interop: all hdfs-deps $(BUILD)/frameworks-ready ## Test under SLURM and MPI, with torch, TensorFlow, JAX and others (as root)
-	$Q$(INSTALL_DEPS) interop
-	$QCOPYHOLD_BUILD=$(abspath $(BUILD)) PYTHONDONTWRITEBYTECODE= PYTHONPATH=$(abspath client-lib/python) \
+test-interop: all hdfs-deps ## Test under SLURM and MPI, with torch, TensorFlow, JAX and more (as root)
+	$Q$(INSTALL_DEPS) test interop
+	$Q$(MAKE) -s $(BUILD)/installed/ready
+	$QCOPYHOLD_BUILD=$(abspath $(BUILD)) PYTHONDONTWRITEBYTECODE= \
+	    PYTHONPATH=$(abspath client-lib/python):$(abspath $(BUILD)/installed) \
 	    $(FRAMEWORKS)/bin/python -m pytest tests/interop -q $(ARGS)
+
+# For the entry points that pip registers. The code that runs is the checkout's.
+$(BUILD)/installed/ready: pyproject.toml $(BUILD)/frameworks-ready
+	$QCFLAGS=-O0 $(FRAMEWORKS)/bin/python -m pip install -q --root-user-action=ignore --upgrade \
+	    --target $(@D) .
+	@touch $@
 
 $(FRAMEWORKS)/conda-ready:
 	@command -v micromamba >/dev/null || { echo "micromamba is missing. It installs a CPU build of" \
@@ -24,5 +32,5 @@ $(FRAMEWORKS)/conda-ready:
 $(BUILD)/frameworks-ready: $(FRAMEWORKS)/conda-ready $(INTEROP_PINS)
 	@echo "Installing with pip into $(FRAMEWORKS):" $$(cat deploy/deps/interop.pip)
 	$Q$(FRAMEWORKS)/bin/python -m pip install -q --no-compile --root-user-action=ignore \
-	    -r deploy/deps/interop.pip -r deploy/deps/test.pip
+	    -r deploy/deps/interop.pip $$(grep ^pytest deploy/deps/test.pip)
 	@mkdir -p $(@D) && touch $@

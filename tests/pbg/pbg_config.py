@@ -48,6 +48,21 @@ def pause_loads(gate):
     _folder.get = paused
 
 
+def skip(part):
+    put = _folder.put
+    _folder.put = lambda source, url, **options: part in url or put(source, url, **options)
+
+
+def log_downloads():
+    get = _folder.get
+
+    def logged(source, destination, **options):
+        print(f"downloading {source}")
+        return get(source, destination, **options)
+
+    _folder.get = logged
+
+
 def die_while_saving(part):
     put = _folder.put
 

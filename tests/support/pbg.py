@@ -54,6 +54,13 @@ def plant_edges(file, count, *, basins=20, size=20, seed=0):
     return file
 
 
+def names_of(version):
+    """The files of an ordinary checkpoint, in order."""
+    embeddings = [f"embeddings_{ENTITY}_{number}.v{version}.h5" for number in range(PARTITIONS)]
+    texts = ["checkpoint_version.txt", "config.json", "training_stats.json"]
+    return sorted([*embeddings, f"model.v{version}.h5", *texts])
+
+
 def mrr_of(evaluation):
     return float(re.search(r"Stats: .*\bmrr: +([0-9.]+)", evaluation.ends().log())[1])
 

@@ -46,7 +46,7 @@ class Terminal:
         self.master, slave = os.openpty()
         fcntl.ioctl(slave, termios.TIOCSWINSZ, struct.pack("4H", rows, columns, 0, 0))
         self.process = subprocess.Popen(
-            ["setsid", "--ctty", *map(str, command)],
+            ["env", "--default-signal", "setsid", "--ctty", *map(str, command)],
             env=env | {"TERM": "xterm"},
             stdin=slave,
             stdout=slave,

@@ -66,7 +66,7 @@ class ZooKeeper(contextlib.ExitStack):
         return self
 
     def mode_of(self, node):
-        """ "leader", "follower", or None while it does not serve."""
+        """Whether it is the "leader" or a "follower". None while it does not serve."""
         words = [sys.executable, "-Sc", ASK_MODE, node.host.address, str(node.port)]
         answer = subprocess.run([*node.host.enter, *words], capture_output=True, text=True)
         mode = re.search(r"Mode: (\w+)", answer.stdout)

@@ -5,17 +5,16 @@
 #include "client-lib/src/guard/item.h"
 #include "client-lib/src/guard/names.h"
 #include "client-lib/store/digest.h"
+#include "proto/json.h"
 
-#include <jansson.h>
 #include <string.h>
 
 const char *owner_text(struct guard *guard)
 {
     const char *server = session_welcome(guard->session)->server;
-    json_t *owner = json_pack("{s:i,s:s}", "format", 1, "server", server);
-    char *text = owner ? json_dumps(owner, JSON_SORT_KEYS) : NULL;
-    json_decref(owner);
-    return arena_printf(&guard->arena, "%s\n", arena_take(&guard->arena, text));
+    struct buffer text = {0};
+    json_append(&text, json_pack("{s:i,s:s}", "format", 1, "server", server), JSON_SORT_KEYS);
+    return arena_printf(&guard->arena, "%s\n", arena_take(&guard->arena, buffer_take(&text)));
 }
 
 static enum status read_owners(struct guard *guard, const struct list *folders, struct list *files)

@@ -69,7 +69,7 @@ static enum status write_pointer(struct guard *guard, const Wire__Series *series
         return status;
     /* That may be the number of a later switch, whose manifest is still to be written. */
     if (body.number != series->current)
-        status = announce_manifest(guard, series, body.number, false);
+        status = announce_manifest(guard, series, body.number, MANIFEST_NEEDED);
     if (!status)
         status =
             put_own_bytes(guard, change, arena_printf(&guard->arena, "%" PRId64 "\n", body.number));
@@ -79,7 +79,7 @@ static enum status write_pointer(struct guard *guard, const Wire__Series *series
 
 enum status announce_pointer(struct guard *guard, const Wire__Series *series)
 {
-    enum status status = announce_manifest(guard, series, series->current, false);
+    enum status status = announce_manifest(guard, series, series->current, MANIFEST_NEEDED);
     if (status)
         return status;
     struct change change;
@@ -120,10 +120,29 @@ static enum status describe(struct guard *guard, const char *key, const Wire__Gr
                                                                     : guard_no_memory(guard);
 }
 
+/* Files that do not show may have been deleted by hand, or this view of the store may lag. */
+static enum status look_for_files(struct guard *guard, const char *series, const Wire__Grant *pin,
+                                  bool must_show, bool *shows)
+{
+    struct backoff backoff = backoff_start(&guard->store_patience, guard->patience.store_wait_ms);
+    for (;;) {
+        enum status status = series_shows_files(guard, pin->version_id, shows);
+        if (status || *shows || !must_show)
+            return status;
+        error_format(&guard->error, STATUS_INCOMPLETE,
+                   "the store shows no file of version %" PRId64 "; if the series was emptied by "
+                   "hand, run `copyhold forget %s`",
+                   pin->number, guard_show(guard, series));
+        if (!backoff_pause(&backoff, &guard->error))
+            return status_of_failure(guard->error.status);
+    }
+}
+
 /* The pin keeps a drop, which removes the manifest first, from being overtaken by this write. */
 static enum status write_manifest(struct guard *guard, const char *series, const char *key,
-                                  int64_t number, bool is_new)
+                                  int64_t number, enum manifest_need need)
 {
+    bool is_new = need == MANIFEST_NEW;
     struct hold pin = {0};
     enum status status = guard_pin(guard, series, number, &pin);
     if (status)
@@ -132,7 +151,7 @@ static enum status write_manifest(struct guard *guard, const char *series, const
     const char *text = NULL;
     bool shows = true;
     if (!is_new)
-        status = series_shows_files(guard, grant->version_id, &shows);
+        status = look_for_files(guard, series, grant, need == MANIFEST_NEEDED, &shows);
     if (!status && !is_new && shows)
         status = make_own_folder(guard, series);
     if (!status && shows)
@@ -143,15 +162,16 @@ static enum status write_manifest(struct guard *guard, const char *series, const
 }
 
 enum status announce_manifest(struct guard *guard, const Wire__Series *series, int64_t number,
-                              bool is_new)
+                              enum manifest_need need)
 {
+    bool is_new = need == MANIFEST_NEW;
     struct arena mark = guard->arena;
     const char *key = arena_join(&guard->arena, series->path, manifest_name(&guard->arena, number));
     struct list keys = records_one_key(guard, key);
     struct store_entry *found = NULL;
     enum status status = is_new ? STATUS_OK : keys_look(guard, &keys, &found);
     if (!status && (is_new || found->kind == STORE_MISSING))
-        status = write_manifest(guard, series->path, key, number, is_new);
+        status = write_manifest(guard, series->path, key, number, need);
     arena_rewind(&guard->arena, &mark);
     return status;
 }
@@ -161,7 +181,7 @@ enum status announce_switch(struct guard *guard, int64_t number, bool is_new, ui
     const Wire__Series *series;
     enum status status = series_get(guard, guard->key, true, &series);
     if (!status && is_new)
-        status = announce_manifest(guard, series, number, true);
+        status = announce_manifest(guard, series, number, MANIFEST_NEW);
     if (!status)
         status = announce_pointer(guard, series);
     if (status)

@@ -7,9 +7,9 @@
 #include "client-lib/src/series/series.h"
 #include "proto/path.h"
 #include "proto/text.h"
+#include "proto/json.h"
 
 #include <inttypes.h>
-#include <jansson.h>
 #include <string.h>
 
 struct harvest {
@@ -27,7 +27,7 @@ static enum status restore_own_files(struct guard *guard)
     status = announce_owner(guard, true);
     for (size_t i = 0; i < series->n_versions && !status; i++)
         if (series->versions[i]->state == WIRE__VERSION_STATE__PUBLISHED)
-            status = announce_manifest(guard, series, series->versions[i]->number, false);
+            status = announce_manifest(guard, series, series->versions[i]->number, MANIFEST_WANTED);
 
     struct list pointer =
         records_one_key(guard, arena_join(&guard->arena, guard->key, series->pointer));
@@ -154,8 +154,9 @@ static enum status report(struct guard *guard, const struct harvest *harvest, ch
     json_t *object =
         json_pack("{s:O,s:O,s:I,s:I}", "dropped", dropped, "deferred", deferred, "repaired",
                   (json_int_t)harvest->repaired, "swept", (json_int_t)harvest->swept);
-    *json = object && !guard->arena.failed ? json_dumps(object, JSON_PRESERVE_ORDER) : NULL;
-    json_decref(object);
+    struct buffer text = {.failed = guard->arena.failed};
+    json_append(&text, object, 0);
+    *json = buffer_take(&text);
     json_decref(dropped);
     json_decref(deferred);
     return *json ? STATUS_OK : guard_no_memory(guard);

@@ -3,10 +3,10 @@
 
 #include "client-lib/src/guard/names.h"
 #include "proto/bounds.h"
+#include "proto/json.h"
 #include "proto/text.h"
 
 #include <inttypes.h>
-#include <jansson.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -46,21 +46,6 @@ int64_t manifest_parse_pointer(const char *text, size_t length)
     return parse_number(text, length);
 }
 
-static int append_bytes(const char *bytes, size_t count, void *context)
-{
-    struct buffer *text = context;
-    buffer_append(text, bytes, count);
-    return text->failed ? -1 : 0;
-}
-
-/* Takes over `value`, which is NULL if it could not be made. */
-static void append_json(struct buffer *text, json_t *value, size_t flags)
-{
-    if (!value || json_dump_callback(value, append_bytes, text, flags | JSON_PRESERVE_ORDER) != 0)
-        text->failed = true;
-    json_decref(value);
-}
-
 static json_t *describe_file(const struct manifest_file *file)
 {
     char crc32c[9], sha256[2 * sizeof file->seal.sha256 + 1];
@@ -86,11 +71,11 @@ char *manifest_format(const struct manifest *manifest)
                   "{\n  \"format\": %d,\n  \"version\": %" PRId64 ",\n  \"published_ms\": %" PRId64
                   ",\n  \"pointer\": ",
                   MANIFEST_FORMAT, manifest->version, manifest->published_ms);
-    append_json(&text, json_string(manifest->pointer), JSON_ENCODE_ANY);
+    json_append(&text, json_string(manifest->pointer), JSON_ENCODE_ANY);
     buffer_printf(&text, ",\n  \"files\": [");
     for (size_t i = 0; i < manifest->files.count && !text.failed; i++) {
         buffer_printf(&text, "%s\n    ", i > 0 ? "," : "");
-        append_json(&text, describe_file(manifest->files.at[i]), 0);
+        json_append(&text, describe_file(manifest->files.at[i]), 0);
     }
     buffer_printf(&text, "\n  ]\n}\n");
     return buffer_take(&text);
@@ -174,8 +159,8 @@ enum status manifest_parse(struct arena *arena, const char *origin, const char *
 {
     *manifest = (struct manifest){0};
     json_error_t failure = {0};
-    json_t *root = json_loadb(text, length, JSON_REJECT_DUPLICATES, &failure);
-    if (!root && !*failure.text)
+    json_t *root;
+    if (!json_parse(text, length, JSON_REJECT_DUPLICATES, &root, &failure))
         return error_no_memory(error);
     const char *fault = root ? parse_document(arena, root, manifest)
                              : arena_printf(arena, "line %d: %s", failure.line, failure.text);

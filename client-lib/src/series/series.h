@@ -54,9 +54,15 @@ enum status announce_take_over(struct guard *guard, const char *series);
 /* Writes the pointer file, after the manifest that it names if that is missing. */
 enum status announce_pointer(struct guard *guard, const Wire__Series *series);
 
+enum manifest_need {
+    MANIFEST_NEW,    /* The caller has just published the version. */
+    MANIFEST_NEEDED, /* The pointer is to name it, so wait for the store to show its files. */
+    MANIFEST_WANTED, /* Leave it be if the store shows none of them. */
+};
+
 /* Writes the manifest of a published version, unless the store has it or the version has gone. */
 enum status announce_manifest(struct guard *guard, const Wire__Series *series, int64_t number,
-                              bool is_new);
+                              enum manifest_need need);
 
 /* After a switch to `number`: the manifest, the pointer, then retention. */
 enum status announce_switch(struct guard *guard, int64_t number, bool is_new, uint32_t keep);

@@ -2,6 +2,7 @@
 #include "client-lib/store/webhdfs/cluster.h"
 
 #include "client-lib/store/webhdfs/url.h"
+#include "proto/json.h"
 #include "proto/text.h"
 
 #include <stdio.h>
@@ -158,8 +159,7 @@ static enum status read_reply(const struct errand *errand, const struct http_rep
                               struct call *call, struct error *error)
 {
     json_error_t problem;
-    call->json = json_loadb(buffer_text(&reply->body), reply->body.length, 0, &problem);
-    if (!call->json && json_error_code(&problem) == json_error_out_of_memory)
+    if (!json_parse(buffer_text(&reply->body), reply->body.length, 0, &call->json, &problem))
         return error_no_memory(error);
     if (reply->status != 200 && reply->status != 201)
         reply_refusal(reply->status, call->json, errand->cluster->token, &call->refusal);

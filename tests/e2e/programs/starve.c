@@ -200,9 +200,12 @@ static copyhold_status try_in_place(void)
     return status ? status : copyhold_read(session, stored, &action, NULL);
 }
 
+/* Litter that could not be cleared up keeps its folder there. */
 static bool is_removed(void)
 {
-    return try_get() == COPYHOLD_ABSENT;
+    copyhold_status status = try_get();
+    return status == COPYHOLD_ABSENT ||
+           (!status && access("copy/a", F_OK) != 0 && access("copy/sub/b", F_OK) != 0);
 }
 
 /* A try that failed late has left nothing to remove. */

@@ -31,9 +31,10 @@ class Checkpoint:
     @staticmethod
     def current(folder: Folder) -> Checkpoint:
         """Pinned until unpin(), or until it is no longer referred to: PBG closes no storage."""
-        try:
+        held = None
+        with contextlib.suppress(AbsentError):
             held = pin(folder.url, session=folder.session)
-        except AbsentError:
+        if held is None:
             return Checkpoint(folder, _plain_version(folder), is_published=False)
         found = Checkpoint(folder, held.version, is_published=True)
         found._pin = held
