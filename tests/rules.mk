@@ -54,7 +54,7 @@ $(VENV)/ready: deploy/deps/test.pip
 	$Q$(VENV)/bin/python -m pip install -q -r $<
 	@touch $@
 
-C_FILES := $(shell find proto server client-lib tests -name '*.[ch]')
+C_FILES := $(shell find proto server client-lib deploy tests -name '*.[ch]')
 TIDIED := $(patsubst %.c,$(BUILD)/tidy/%.ok,$(filter %.c,$(C_FILES)))
 
 lint: ## Run clang-format, clang-tidy and the Python linters

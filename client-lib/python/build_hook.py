@@ -88,6 +88,8 @@ class NativeBuild(BuildHookInterface):
         if not is_editable:
             library = (built / "lib" / LIBRARY).resolve()
             build_data["force_include"][str(library)] = f"copyhold/_native/{LIBRARY}"
+        if licences := os.environ.get("COPYHOLD_BUNDLED_LICENSES"):  # From `make wheel`.
+            build_data["force_include"][licences] = "copyhold/_native/licenses"
         # ctypes needs no particular Python.
         platform = sysconfig.get_platform().replace("-", "_").replace(".", "_")
         build_data.update(pure_python=False, tag=f"py3-none-{platform}")

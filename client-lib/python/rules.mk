@@ -5,4 +5,4 @@
 lint-python: lint-types
 
 lint-types: $(VENV)/ready
-	$Q$(VENV)/bin/mypy --strict --cache-dir $(BUILD)/mypy client-lib/python
+	$Q$(VENV)/bin/mypy --strict --cache-dir $(BUILD)/mypy client-lib/python deploy

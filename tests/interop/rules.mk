@@ -21,13 +21,7 @@ $(BUILD)/installed/ready: pyproject.toml $(BUILD)/frameworks-ready
 	@touch $@
 
 $(FRAMEWORKS)/conda-ready:
-	@command -v micromamba >/dev/null || { echo "micromamba is missing. It installs a CPU build of" \
-	    "torch from conda-forge. Get it as https://mamba.readthedocs.io says, and put it on PATH." >&2; \
-	    exit 1; }
-	@echo "Installing with micromamba into $(@D):" $$(sed 's/#.*//' deploy/deps/interop.conda)
-	$Qlog=$$(micromamba create -y --no-pyc -p $(@D) --override-channels -c conda-forge \
-	    -f deploy/deps/interop.conda 2>&1) || { echo "$$log" >&2; exit 1; }
-	@touch $@
+	$Qdeploy/conda-env $(@D) deploy/deps/interop.conda && touch $@
 
 $(BUILD)/frameworks-ready: $(FRAMEWORKS)/conda-ready $(INTEROP_PINS)
 	@echo "Installing with pip into $(FRAMEWORKS):" $$(cat deploy/deps/interop.pip)

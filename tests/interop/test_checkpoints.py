@@ -36,8 +36,8 @@ def test_lightning_with_only_a_url_on_hdfs(site, hdfs, hdfs_proxy, hdfs_folder):
         return start_beside_hdfs(site, *words, program="python")
 
     def kill_in_the_second_save(request):
-        uploads = [x for x in hdfs_proxy.seen("CREATE data") if x.path.endswith("/last.ckpt")]
-        if len(uploads) < 2:
+        uploads = [x for x in hdfs_proxy.seen("CREATE data") if x.path.endswith(".ckpt")]
+        if len(uploads) < 4:  # Each save is a file of its own, and then last.ckpt.
             return request.forward()
         request.body = request.body[: len(request.body) // 2]  # HDFS closes it short.
         request.forward()

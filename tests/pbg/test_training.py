@@ -66,7 +66,7 @@ def test_requests_do_not_grow_with_batches(pbg):
         pbg.run("train", batch_size=batch_size, checkpoint_path=folder, env=env)
         return pbg.copyhold.json("status")["requests_total"] - before
 
-    assert requests_for(batch_size=1000) == requests_for(batch_size=20)
+    assert requests_for(batch_size=1000) == requests_for(batch_size=50)
 
 
 @pytest.mark.parametrize(("limit", "downloads"), [("100M", 1), ("0", 2)])

@@ -88,6 +88,12 @@ MUTANTS = [
         "true",
     ),
     (
+        "a reader looks in each repair's folder",
+        GUARD + "reading.c",
+        "records_nth_place(guard, item, n)",
+        "n ? NULL : records_nth_place(guard, item, n)",
+    ),
+    (
         "a staging folder stays while a commit needs it",
         CORE + "listing.c",
         " && !files_need_staging(core, token)",

@@ -12,6 +12,7 @@ from support.cluster import BUILD, ROOT, clean_environment
 BINDING_ENV = {
     "COPYHOLD_LIBRARY": str(BUILD / "lib" / "libcopyhold.so.0"),
     "PYTHONPATH": str(ROOT / "client-lib" / "python"),
+    "PYTHONDONTWRITEBYTECODE": "",  # Or each process would compile torch afresh.
     "PYTHONPYCACHEPREFIX": str(BUILD / "pycache"),
 }
 

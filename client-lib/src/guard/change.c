@@ -32,7 +32,7 @@ static void add_step(struct guard *guard, const struct item *item, const Wire__S
     struct arena *arena = &guard->arena;
     list_add(arena, &leavings->folders, step->folder);
     if (*step->staged && !(item->staged && strcmp(step->staged, item->staged) == 0))
-        list_add(arena, &leavings->staged, step->staged);
+        list_add(arena, &leavings->staged, records_place_of(guard, step));
 }
 
 static struct leavings find_leavings(struct guard *guard, const struct change *change)

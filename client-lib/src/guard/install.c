@@ -3,17 +3,16 @@
 #include "client-lib/src/guard/install.h"
 
 #include "client-lib/src/guard/names.h"
+#include "client-lib/src/guard/records.h"
 #include "client-lib/store/digest.h"
 
-/* Rounds with no pause: to find that rename cannot replace, to try again after the eviction, and to
- * see a rescue through. */
-enum { PROMPT_ROUNDS = 3 };
+/* Rounds with no pause: to find that rename cannot replace, and to try again after the eviction. */
+enum { PROMPT_ROUNDS = 2 };
 
 /* What a round found should be done about the items that are not yet installed. */
 struct remedies {
     struct list evict;   /* Items whose final name holds the old file. */
     struct list prove;   /* Items whose staged file has gone, perhaps to its final name. */
-    struct list rescue;  /* Items whose staged file has gone, and has no final name either. */
     struct list parents; /* Folders that a rename may have missed. */
 };
 
@@ -28,48 +27,38 @@ static enum status rename_all(struct guard *guard, struct store_move *moves, siz
     return status || !count ? status : store_rename(guard->store, moves, count, &guard->error);
 }
 
-static const char *trash_path(struct guard *guard, const struct item *item)
-{
-    return arena_printf(&guard->arena, "%s/" TRASH_FOLDER "/%s", key_path(item->folder),
-                        item->leaf);
-}
-
-/* Renames each final name into the trash, or with `is_back` the reverse. */
-static enum status swap_with_trash(struct guard *guard, const struct list *items, bool is_back)
+/* Renames each final name into the trash. */
+static enum status evict(struct guard *guard, const struct list *items)
 {
     struct store_move *moves = arena_array(&guard->arena, items->count, sizeof *moves);
     if (!moves)
         return guard_no_memory(guard);
     for (size_t i = 0; i < items->count; i++) {
         const struct item *item = items->at[i];
-        const char *final = key_path(item->key), *trash = trash_path(guard, item);
-        moves[i] = is_back ? (struct store_move){trash, final} : (struct store_move){final, trash};
+        const char *trash = arena_printf(&guard->arena, "%s/" TRASH_FOLDER "/%s",
+                                         key_path(item->folder), item->leaf);
+        moves[i] = (struct store_move){key_path(item->key), trash};
     }
     return rename_all(guard, moves, items->count);
 }
 
-static enum status evict(struct guard *guard, const struct list *items)
+/* A repair moves each file into its own folder before it installs it. An earlier writer's install
+ * might otherwise land just before our eviction, which would then throw the new file away. */
+static enum status take_over(struct guard *guard, const struct list *items)
 {
-    return swap_with_trash(guard, items, false);
-}
-
-/* The writer whom we are repairing may have a rename that replaces, though ours does not. If that
- * came between our look and our eviction, what we evicted was the new file. */
-static enum status rescue(struct guard *guard, const struct list *items)
-{
-    for (size_t i = 0; i < items->count; i++) {
-        struct item *item = items->at[i];
-        item->file.path = trash_path(guard, item);
+    struct store_move *moves = arena_array(&guard->arena, items->count, sizeof *moves);
+    enum status status = moves ? STATUS_OK : guard_no_memory(guard);
+    for (size_t n = 0, count = 1; count > 0 && !status; n++) {
+        count = 0;
+        for (size_t i = 0; i < items->count; i++) {
+            const struct item *item = items->at[i];
+            const char *place = records_nth_place(guard, item, n);
+            if (place)
+                moves[count++] = (struct store_move){key_path(place), key_path(item->staged)};
+        }
+        status = count ? rename_all(guard, moves, count) : STATUS_OK;
     }
-    struct list found = {0};
-    enum status status = items_run(guard, store_prove, items);
-    for (size_t i = 0; i < items->count; i++) {
-        struct item *item = items->at[i];
-        if (item->file.verdict == STORE_WHOLE)
-            list_add(&guard->arena, &found, item);
-        verdict_set(&item->file, STORE_NO_FILE, "under neither its staged nor its final name");
-    }
-    return status ? status : swap_with_trash(guard, &found, true);
+    return status;
 }
 
 static enum status removal_round(struct guard *guard, struct list *pending)
@@ -87,7 +76,7 @@ static enum status removal_round(struct guard *guard, struct list *pending)
 }
 
 /* The final names were looked at first. If the staged file is still there now, what we saw under
- * the final name cannot have been that file, installed by the writer whom we are repairing. */
+ * the final name cannot have been that file, installed by a rename whose answer was lost. */
 static enum status find_remedies(struct guard *guard, const struct list *pending,
                                  struct remedies *remedies)
 {
@@ -102,7 +91,7 @@ static enum status find_remedies(struct guard *guard, const struct list *pending
         if (entries[i].kind == STORE_MISSING) {
             item->file.path = key_path(item->key);
             item->file.seal = item->seal;
-            list_add(arena, holds_file(item) ? &remedies->prove : &remedies->rescue, item);
+            list_add(arena, &remedies->prove, item);
         } else if (item->kind == STORE_MISSING) {
             list_add(arena, &remedies->parents, arena_parent(arena, item->key));
         } else if (holds_file(item) && item->file.verdict == STORE_MISMATCH) {
@@ -133,7 +122,9 @@ static enum status write_round(struct guard *guard, struct list *pending)
         const struct item *item = pending->at[i];
         moves[i] = (struct store_move){key_path(item->staged), key_path(item->key)};
     }
-    enum status status = rename_all(guard, moves, pending->count);
+    enum status status = take_over(guard, pending);
+    if (!status)
+        status = rename_all(guard, moves, pending->count);
     if (!status)
         status = items_look(guard, pending);
     if (status)
@@ -146,8 +137,6 @@ static enum status write_round(struct guard *guard, struct list *pending)
     status = find_remedies(guard, pending, &remedies);
     if (!status)
         status = evict(guard, &remedies.evict);
-    if (!status)
-        status = rescue(guard, &remedies.rescue);
     if (!status)
         status = guard_on_keys(guard, store_make_folders, &remedies.parents);
     if (!status)
@@ -184,7 +173,9 @@ enum status install_items(struct guard *guard, const struct list *items)
 {
     struct list removals = {0}, writes = {0};
     for (size_t i = 0; i < items->count; i++) {
-        const struct item *item = items->at[i];
+        struct item *item = items->at[i];
+        if (item->state == COPYHOLD_FILE_UNFINISHED)
+            item->staged = arena_join(&guard->arena, item->folder, item->leaf);
         if (item->folder)
             list_add(&guard->arena, item->staged ? &writes : &removals, item);
     }

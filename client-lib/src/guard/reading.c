@@ -2,6 +2,7 @@
 #include "client-lib/src/guard/reading.h"
 
 #include "client-lib/src/guard/spool.h"
+#include "client-lib/src/guard/records.h"
 #include "client-lib/store/digest.h"
 
 #include <stdlib.h>
@@ -26,12 +27,12 @@ enum status reading_select(struct guard *guard, const struct list *items, struct
     return guard_check(guard);
 }
 
-static enum status download(struct guard *guard, const struct list *items, bool from_staging)
+static enum status download(struct guard *guard, const struct list *items)
 {
     for (size_t i = 0; i < items->count; i++) {
         struct item *item = items->at[i];
         item->file = (struct store_file){
-            .path = key_path(from_staging ? item->staged : item->key),
+            .path = item->file.path,
             .local = item->file.local,
             .seal.has_sha256 = item->seal.has_sha256,
             .is_sealed = item->state != COPYHOLD_FILE_UNVERIFIED,
@@ -54,24 +55,25 @@ static enum status download(struct guard *guard, const struct list *items, bool 
     return status;
 }
 
-/* A file only ever moves from its staged name to its final one, so in this order we cannot miss. */
+/* Tries each place that an unfinished commit may have left a file in, and then its final name. */
 static enum status read_once(struct guard *guard, struct list *pending)
 {
-    struct list unfinished = {0};
-    for (size_t i = 0; i < pending->count; i++) {
-        struct item *item = pending->at[i];
-        item->file.verdict = STORE_NO_FILE;
-        if (item->state == COPYHOLD_FILE_UNFINISHED)
-            list_add(&guard->arena, &unfinished, item);
+    for (size_t n = 0;; n++) {
+        struct list staged = {0};
+        for (size_t i = 0; i < pending->count; i++) {
+            struct item *item = pending->at[i];
+            const char *place = records_nth_place(guard, item, n);
+            item->file.path = key_path(place ? place : item->key);
+            item->file.verdict = STORE_NO_FILE;
+            if (place)
+                list_add(&guard->arena, &staged, item);
+        }
+        enum status status = download(guard, staged.count ? &staged : pending);
+        if (!status)
+            items_drop_whole(pending);
+        if (status || staged.count == 0)
+            return status;
     }
-    enum status status = download(guard, &unfinished, true);
-    if (status)
-        return status;
-    items_drop_whole(pending);
-    status = download(guard, pending, false);
-    if (!status)
-        items_drop_whole(pending);
-    return status;
 }
 
 static const char *advise(struct guard *guard, const struct list *pending, size_t total)

@@ -103,3 +103,22 @@ struct list records_one_key(struct guard *guard, const char *key)
     list_add(&guard->arena, &keys, key);
     return keys;
 }
+
+const char *records_place_of(struct guard *guard, const Wire__Step *step)
+{
+    return step->token == step->staged_token
+               ? step->staged
+               : arena_join(&guard->arena, step->folder, path_name(step->staged));
+}
+
+const char *records_nth_place(struct guard *guard, const struct item *item, size_t n)
+{
+    const Wire__File *record = item->state == COPYHOLD_FILE_UNFINISHED ? item->record : NULL;
+    for (size_t i = 0; record && i < record->n_unfinished; i++) {
+        const Wire__Step *step = record->unfinished[i];
+        if (strcmp(step->staged, record->unfinished[record->n_unfinished - 1]->staged) == 0 &&
+            n-- == 0)
+            return records_place_of(guard, step);
+    }
+    return NULL;
+}

@@ -23,4 +23,11 @@ enum status records_list(struct guard *guard, struct records_query query, struct
 /* A list of one key, for a query or a lease. */
 struct list records_one_key(struct guard *guard, const char *key);
 
+/* Where a step puts the file that it is to install: a repair moves that into its own folder. */
+const char *records_place_of(struct guard *guard, const Wire__Step *step);
+
+/* The nth place that may hold the file of an item's unfinished commit, or NULL past the last. The
+ * file only moves on, to a later place or its final name, so looks in this order cannot miss it. */
+const char *records_nth_place(struct guard *guard, const struct item *item, size_t n);
+
 #endif

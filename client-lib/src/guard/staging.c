@@ -87,10 +87,12 @@ static enum status make_once(struct guard *guard, struct change *change, const s
             !keeps_name(guard, change, item))
             return refuse_name(guard, item);
         item->folder = home_of(guard, change, item);
-        /* Some copy commands go by the extension. */
-        item->leaf = keeps_name(guard, change, item)
-                         ? path_name(item->key)
-                         : arena_printf(arena, "%zu%s", i, name_extension(item->key));
+        if (change->is_repair && item->staged)
+            item->leaf = path_name(item->staged);
+        else if (keeps_name(guard, change, item))
+            item->leaf = path_name(item->key);
+        else /* Some copy commands go by the extension. */
+            item->leaf = arena_printf(arena, "%zu%s", i, name_extension(item->key));
         list_add(arena, &staged, item);
     }
     if (staged.count > 0)

@@ -76,6 +76,22 @@ static void close_cluster(struct store *store)
     free(cluster);
 }
 
+/* NULL leaves it to libcurl. One that came in a wheel was built for no system in particular. */
+static const char *choose_authorities(void)
+{
+    static const char *const bundles[] = {"/etc/ssl/certs/ca-certificates.crt",
+                                          "/etc/pki/tls/certs/ca-bundle.crt",
+                                          "/etc/ssl/ca-bundle.pem", NULL};
+    const char *named = getenv("COPYHOLD_HDFS_CA_FILE");
+    if (named && *named)
+        return named;
+    const char *own = curl_version_info(CURLVERSION_NOW)->cainfo;
+    const char *const *bundle = bundles;
+    while (*bundle && access(*bundle, R_OK) != 0)
+        bundle++;
+    return own && access(own, R_OK) != 0 ? *bundle : NULL;
+}
+
 static const struct store_driver driver = {
     .close = close_cluster,
     .check_path = check_path,
@@ -122,7 +138,7 @@ enum status webhdfs_store_open(struct webhdfs_addresses *addresses, const char *
     cluster->umask = umask;
     pthread_mutex_init(&cluster->lock, NULL);
     if (!keep_user(&cluster->user, user) || !keep(&cluster->token, getenv("COPYHOLD_HDFS_TOKEN")) ||
-        !keep(&cluster->ca_file, getenv("COPYHOLD_HDFS_CA_FILE"))) {
+        !keep(&cluster->ca_file, choose_authorities())) {
         close_cluster(&cluster->store);
         return error_no_memory(error);
     }

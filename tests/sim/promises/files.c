@@ -5,6 +5,7 @@
 #include "tests/sim/world/tally.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 struct history *histories;
 
@@ -95,7 +96,13 @@ static bool is_staged(const struct history *history)
 {
     const Wire__File *record = history->record;
     const char *staged = record->unfinished[record->n_unfinished - 1]->staged;
-    return name_content(name_of(staged)) == history->commit->content;
+    for (size_t i = 0; i < record->n_unfinished; i++) {
+        const char *place = world_printf("%s%s", record->unfinished[i]->folder, strrchr(staged, '/'));
+        if (strcmp(record->unfinished[i]->staged, staged) == 0 &&
+            name_content(name_of(place)) == history->commit->content)
+            return true;
+    }
+    return false;
 }
 
 void files_check(void)
