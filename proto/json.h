@@ -1,5 +1,5 @@
-/* Reports as JSON, with the protocol's field names as keys; and Jansson made safe for a process that
- * may run out of memory. */
+/* Reports as JSON, with the protocol's field names as keys; and Jansson made safe for a process
+ * that may run out of memory. */
 #ifndef PROTO_JSON_H
 #define PROTO_JSON_H
 

@@ -7,7 +7,8 @@
 struct location {
     char *scheme;    /* "file", "hdfs", "webhdfs", "swebhdfs" or "sftp". */
     char *authority; /* As written, or "". */
-    char *prefix;    /* Put before a store's path to spell it as the user would: "" or "webhdfs://nn:9870". */
+    char *prefix;    /* Put before a store's path to spell it as the user would: "" or
+                        "webhdfs://nn:9870". */
     char *key;       /* The canonical path, spelt as the store keeps it: on HDFS ':' is "%3A". */
     char *real_key;  /* The same with the user's own names. */
     const Wire__Cluster *cluster; /* From the session's Welcome, or NULL. */

@@ -19,7 +19,8 @@ enum status session_call(copyhold_session *session, Wire__Request *request,
 
 void session_free_reply(Wire__Reply *reply);
 
-/* The first Welcome: the server's identity, the user and the clusters. It lives with the session. */
+/* The first Welcome: the server's identity, the user and the clusters. It lives with the session.
+ */
 const Wire__Welcome *session_welcome(const copyhold_session *session);
 
 /* This machine's name, as the server was told it. */

@@ -7,9 +7,7 @@
 
 #include "client-lib/store/store.h"
 
-enum {
-    MAX_WORKERS = 64
-};
+enum { MAX_WORKERS = 64 };
 
 /* What a task uses in place of the store's settings. */
 struct worker {

@@ -43,7 +43,11 @@ def test_only_those_with_the_credential_can_read_it(server, zookeeper):
 
 @pytest.mark.parametrize(
     ("harm", "code", "complaint"),
-    [("page", 65, "does not match its checksum"), ("format", 78, "newer"), ("loss", 65, "no ledger")],
+    [
+        ("page", 65, "does not match its checksum"),
+        ("format", 78, "newer"),
+        ("loss", 65, "no ledger"),
+    ],
 )
 def test_damage_is_refused_and_never_taken_for_an_empty_state(
     server, copyhold, znodes, harm, code, complaint
@@ -76,8 +80,10 @@ def test_a_ledger_moves_to_zookeeper_and_back_whole(zookeeper, tmp_path):
     # This copy of the connect file must stay good throughout.
     with Server(first.connect.parent, "--listen", first.address) as lone:
         connect = make_file(tmp_path / "connect", lone.connect.read_text())
-        connect.write_text(lone.connect.read_text() + "".join(
-            f"address = {node.address}\n" for node in servers.nodes[1:]))
+        connect.write_text(
+            lone.connect.read_text()
+            + "".join(f"address = {node.address}\n" for node in servers.nodes[1:])
+        )
         copyhold = Copyhold(connect, tmp_path)
         copyhold("user", "add", "alice")
         tokens, before = [publish(1)], contents()

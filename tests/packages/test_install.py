@@ -34,17 +34,19 @@ def prefix(tmp_path_factory):
 
 
 def test_destdir_is_in_no_installed_file(tmp_path):
-    install("PREFIX=/opt/copyhold", f"DESTDIR={tmp_path}/a stage")
-    files = [path for path in (tmp_path / "a stage/opt/copyhold").rglob("*") if path.is_file()]
+    install("PREFIX=/opt/copyhold", f"DESTDIR={tmp_path}/the dest dir")
+    files = [path for path in (tmp_path / "the dest dir/opt/copyhold").rglob("*") if path.is_file()]
     assert {"copyhold", "copyhold-server", "copyhold.h", "copyhold.pc"} < {f.name for f in files}
-    assert [file for file in files if b"a stage" in file.read_bytes()] == []
+    assert [file for file in files if b"the dest dir" in file.read_bytes()] == []
 
 
 @pytest.mark.parametrize("linking", ["shared", "static"])
 def test_a_program_builds_by_pkg_config_alone(prefix, copyhold, tmp_path, linking):
     flags = "$(pkg-config --cflags --libs copyhold)"
     if linking == "static":
-        flags = "$(pkg-config --cflags --libs --static copyhold | sed s/-lcopyhold/-l:libcopyhold.a/)"
+        flags = (
+            "$(pkg-config --cflags --libs --static copyhold | sed s/-lcopyhold/-l:libcopyhold.a/)"
+        )
     (tmp_path / "program.c").write_text(PROGRAM)
     env = {"PKG_CONFIG_PATH": str(prefix / "lib/pkgconfig")}
     script = f"cc -Wall -Werror program.c {flags} && ./a.out && readelf -d a.out"
@@ -73,14 +75,19 @@ def test_the_man_pages_are_whole_and_well_formed(prefix, page, texts):
 def test_tab_completes_commands_options_and_paths(prefix, tmp_path, name):
     command, set_up = {
         "bash": (["bash", "--norc", "-i"], ". /usr/share/bash-completion/bash_completion"),
-        "zsh": (["zsh", "-fi"], f"fpath+={prefix}/share/zsh/site-functions; autoload compinit; compinit -uD"),
+        "zsh": (
+            ["zsh", "-fi"],
+            f"fpath+={prefix}/share/zsh/site-functions; autoload compinit; compinit -uD",
+        ),
     }[name]
     (tmp_path / "weights.bin").touch()
     env = clean_environment() | {"HISTFILE": "", "XDG_DATA_DIRS": str(prefix / "share")}
     with Terminal(command, env, columns=200) as shell:
         shell.type(f'{set_up}; cd {tmp_path}; copyhold() {{ echo "<$*>"; }}\n')
         shell.type("copyhold pub\t--kee\t3 wei\t\n")
-        wanted = "<publish --keep 3 weights.bin>" if name == "bash" else "<publish --keep=3 weights.bin>"
+        wanted = (
+            "<publish --keep 3 weights.bin>" if name == "bash" else "<publish --keep=3 weights.bin>"
+        )
         shell.shows(wanted)
         shell.type("copyhold user rem\t\n")
         shell.shows("<user remove>")

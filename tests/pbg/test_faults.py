@@ -117,6 +117,8 @@ def test_training_outlasts_the_server_and_resumes_after_a_trainer_is_killed(
         assert re.findall(r"Starting epoch (\d) / 3", rank.ends().log()) == ["2", "3"]
     lines = pbg.copyhold("get", f"{run_url}/training_stats.json", "-").stdout.splitlines()
     stats = [line for line in map(json.loads, lines) if "lhs_partition" in line]
-    passes = collections.Counter((s["epoch_idx"], s["lhs_partition"], s["rhs_partition"]) for s in stats)
+    passes = collections.Counter(
+        (s["epoch_idx"], s["lhs_partition"], s["rhs_partition"]) for s in stats
+    )
     assert list(passes.values()) == [1] * 3 * PARTITIONS**2
     assert mrr_of(pbg.start("eval", **graph.hdfs.test)) > 0.2

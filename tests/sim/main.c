@@ -18,7 +18,7 @@ enum {
     MAX_JOBS = 256,
     LONGEST_RUN_S = 30 * 60,
     MOST_STEPS = 1000 * 1000,
-    STUCK_S = 60,        /* Of real time, for a run that never ends a step. */
+    STUCK_S = 60,       /* Of real time, for a run that never ends a step. */
     ENOUGH_RUNS = 1000, /* For every kind of fault and feat to have occurred. */
 };
 
@@ -168,7 +168,8 @@ int main(int count, char **arguments)
         add_tally(&sum, &tallies[job]);
         if (status == 0)
             continue;
-        result = WIFEXITED(status) && WEXITSTATUS(status) == EXIT_BROKEN ? EXIT_BROKEN : EXIT_FAILURE;
+        result =
+            WIFEXITED(status) && WEXITSTATUS(status) == EXIT_BROKEN ? EXIT_BROKEN : EXIT_FAILURE;
         if (result != EXIT_BROKEN)
             printf("a worker crashed, hung or leaked, at or before seed %" PRIu64 "\n",
                    tallies[job].seed);

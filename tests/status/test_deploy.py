@@ -44,7 +44,9 @@ def test_promtool_accepts_the_configuration_and_the_alerts(tmp_path):
 )
 def test_systemd_accepts_the_units(tmp_path, unit, options):
     text = (DEPLOY / "systemd" / unit).read_text()
-    copy = make_file(tmp_path / "copyhold.service", text.replace("=copyhold-", f"={BUILD}/bin/copyhold-"))
+    copy = make_file(
+        tmp_path / "copyhold.service", text.replace("=copyhold-", f"={BUILD}/bin/copyhold-")
+    )
     env = clean_environment() | {"XDG_RUNTIME_DIR": str(tmp_path), "HOME": str(tmp_path)}
     assert "copyhold.service" not in run("systemd-analyze", *options, "verify", copy, env=env)
 

@@ -74,13 +74,14 @@ def process(server):
 
 
 class Job:
-    """Each node is one connection, with a slot for each of its ranks."""
+    """To spare open files, the ranks on a node of a large job share one connection."""
 
     def __init__(self, process, name, nodes, per_node=8):
         self.ranks = []
         for node in range(nodes):
-            wire = process(f"gpu{node:02}", pid=31000 + 17 * node)
             for local in range(per_node):
+                if local == 0 or nodes <= 64:
+                    wire = process(f"gpu{node:02}", pid=31000 + 17 * node + local)
                 place = {"rank": len(self.ranks), "world": nodes * per_node, "gpus": str(local)}
                 cpus = f"{8 * local}-{8 * local + 7}"
                 reply = wire.ask(join={"job": name, "cpus": cpus, **place})
@@ -128,7 +129,7 @@ def test_a_stall_is_explained(page, server, process):
     assert page.all(".nodes .rank.late", "title")[0].startswith("rank 75: gpu09")
     assert len(page.all(".node")) == 16
     assert sum("rank 75 (gpu09) came" in text for text in page.all("figure")) == 2
-    (wait,) = page.all("#waits tbody tr")
+    _, wait = page.all("#waits tr")
     assert all(text in wait for text in ("gpu09", "part-0912", "login1"))
     assert "hdfs:///runs/llama\t41" in page.all("#series")[0]
     page.photograph("stall")

@@ -30,7 +30,9 @@ with socket.create_connection((sys.argv[1], sys.argv[2]), 2) as link:
 
 def free_ports(count):
     with contextlib.ExitStack() as stack:
-        listeners = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        listeners = [
+            stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
+        ]
         return [listener.getsockname()[1] for listener in listeners]
 
 

@@ -1,4 +1,5 @@
-/* What ledger.h promises, of any kind of ledger: SQLite, or the ZooKeeper that the argument lists. */
+/* What ledger.h promises, of any kind of ledger: SQLite, or the ZooKeeper that the argument lists.
+ */
 #include "server/ledger/ensemble.h"
 #include "server/ledger/ledger.h"
 #include "server/ledger/tenure.h"

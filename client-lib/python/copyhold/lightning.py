@@ -112,7 +112,7 @@ def adapt() -> None:
 
 @functools.cache
 def _keep_urls(model_checkpoint: Any) -> None:
-    original = getattr(model_checkpoint, "_find_last_checkpoints", None)
+    original: Any = getattr(model_checkpoint, "_find_last_checkpoints", None)
 
     def find_last_checkpoints(callback: Any, trainer: Any) -> Any:
         found, url = original(callback, trainer), str(callback.dirpath)

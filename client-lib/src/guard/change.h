@@ -23,7 +23,7 @@ struct change {
     uint64_t writer;         /* As in a Commit. */
     uint64_t dropping;
     bool is_repair;
-    bool spares_equal; /* Its one item is left alone if it already has the new bytes. */
+    bool spares_equal;             /* Its one item is left alone if it already has the new bytes. */
     const copyhold_copier *copier; /* Who copies the new bytes, or NULL if we do. */
 
     struct hold hold;

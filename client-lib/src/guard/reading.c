@@ -1,8 +1,8 @@
 /* Downloads files until they match their seals. */
 #include "client-lib/src/guard/reading.h"
 
-#include "client-lib/src/guard/spool.h"
 #include "client-lib/src/guard/records.h"
+#include "client-lib/src/guard/spool.h"
 #include "client-lib/store/digest.h"
 
 #include <stdlib.h>

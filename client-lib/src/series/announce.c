@@ -130,9 +130,9 @@ static enum status look_for_files(struct guard *guard, const char *series, const
         if (status || *shows || !must_show)
             return status;
         error_format(&guard->error, STATUS_INCOMPLETE,
-                   "the store shows no file of version %" PRId64 "; if the series was emptied by "
-                   "hand, run `copyhold forget %s`",
-                   pin->number, guard_show(guard, series));
+                     "the store shows no file of version %" PRId64 "; if the series was emptied by "
+                     "hand, run `copyhold forget %s`",
+                     pin->number, guard_show(guard, series));
         if (!backoff_pause(&backoff, &guard->error))
             return status_of_failure(guard->error.status);
     }

@@ -5,9 +5,9 @@
 #include "client-lib/src/guard/survey.h"
 #include "client-lib/src/guard/sweep.h"
 #include "client-lib/src/series/series.h"
+#include "proto/json.h"
 #include "proto/path.h"
 #include "proto/text.h"
-#include "proto/json.h"
 
 #include <inttypes.h>
 #include <string.h>

@@ -6,7 +6,7 @@ const MOST_VERSIONS = 10;
 
 export function totals(server) {
   const tile = (number, name, remark, worrying) =>
-    element("div.card", element("b", count(number)), name, element(worrying ? "div.warning" : "div.faint", remark));
+    element("div.card", element("b", count(number)), number === 1 ? name.slice(0, -1) : name, element(worrying ? "div.warning" : "div.faint", remark));
   const longest = (ms) => (ms ? `longest ${duration(ms)}` : "nobody waits");
   const barrier = server.longest_barrier_wait_ms;
   return [

@@ -13,9 +13,9 @@ static void post(struct end *to, enum packet_kind kind, const void *bytes, size_
     packet->size_bytes = size_bytes;
     if (size_bytes)
         memcpy(packet->bytes, bytes, size_bytes);
-    packet->arrival_us = world.now_us + (fault_strikes(FAULT_LATE_MESSAGE)
-                                             ? fault_span_us()
-                                             : random_between(20, 500));
+    packet->arrival_us =
+        world.now_us +
+        (fault_strikes(FAULT_LATE_MESSAGE) ? fault_span_us() : random_between(20, 500));
     if (STAILQ_EMPTY(&to->inbox))
         event_set(&to->arrival, packet->arrival_us);
     STAILQ_INSERT_TAIL(&to->inbox, packet, link);

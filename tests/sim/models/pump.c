@@ -39,7 +39,8 @@ static void transmit(struct pump *pump)
     struct buffer *out = &pump->out;
     enum status status = logic_output(pump->logic, clock_now_ms(), out, &error);
     for (size_t done = 0, size = 0; done < out->length && !status; done += size) {
-        status = frame_measure(out->bytes + done, out->length - done, MAX_FRAME_BYTES, &size, &error);
+        status =
+            frame_measure(out->bytes + done, out->length - done, MAX_FRAME_BYTES, &size, &error);
         end_send(pump->end, PACKET_FRAME, out->bytes + done, size);
     }
     out->length = 0;

@@ -123,10 +123,12 @@ static void on_tick(void *subject)
 static void take_request(struct server *server, struct connection *connection,
                          const struct packet *packet)
 {
-    trace("gets from %s%s", connection->client->name, frame_text(&wire__request__descriptor, packet));
+    trace("gets from %s%s", connection->client->name,
+          frame_text(&wire__request__descriptor, packet));
     struct error error;
     ProtobufCMessage *request;
-    if (frame_decode(&wire__request__descriptor, packet->bytes, packet->size_bytes, &request, &error))
+    if (frame_decode(&wire__request__descriptor, packet->bytes, packet->size_bytes, &request,
+                     &error))
         promise_broken(PROGRESS, "a client sent a bad frame: %s", error.message);
     core_request(server->core, now(server), &connection->peer, (Wire__Request *)request);
     protobuf_c_message_free_unpacked(request, NULL);

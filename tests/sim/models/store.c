@@ -62,8 +62,9 @@ static const struct state *look(struct client *client, const struct name *name)
     int64_t time_us = stale_time_us();
     client->view_us = MAX(client->view_us, time_us);
     const struct state *state = name_at(name, client->view_us);
-    trace("store: sees %s at %s%s", state->kind == STORE_FOLDER ? "a folder" : content_text(state->content),
-          name->path, state == name->state ? "" : ", which is stale");
+    trace("store: sees %s at %s%s",
+          state->kind == STORE_FOLDER ? "a folder" : content_text(state->content), name->path,
+          state == name->state ? "" : ", which is stale");
     return state;
 }
 
@@ -296,9 +297,9 @@ enum status store_rename(struct store *store, struct store_move *moves, size_t c
     struct errand errand = begin(store, count, error);
     while (next(&errand)) {
         struct store_move *move = &moves[errand.at];
-        move->outcome = perform(&errand, (struct operation){OPERATION_RENAME, name_of(move->from),
-                                                            name_of(move->to),
-                                                            store->client->replaces});
+        move->outcome =
+            perform(&errand, (struct operation){OPERATION_RENAME, name_of(move->from),
+                                                name_of(move->to), store->client->replaces});
         tally->feats[FEAT_EVICTION] += move->outcome == STORE_MOVE_OCCUPIED;
     }
     return errand.status;

@@ -69,7 +69,8 @@ void files_note_row(const Ledger__File *before, const Ledger__File *after)
     /* Each commit makes a new row. One that is changed in place has been finished. */
     if (!after || before)
         return;
-    uint64_t token = file->n_unfinished ? file->unfinished[file->n_unfinished - 1]->token : file->token;
+    uint64_t token =
+        file->n_unfinished ? file->unfinished[file->n_unfinished - 1]->token : file->token;
     check_lease(file, token);
     if (token != file->token) {
         tally->feats[FEAT_REPAIR]++;
@@ -97,7 +98,8 @@ static bool is_staged(const struct history *history)
     const Wire__File *record = history->record;
     const char *staged = record->unfinished[record->n_unfinished - 1]->staged;
     for (size_t i = 0; i < record->n_unfinished; i++) {
-        const char *place = world_printf("%s%s", record->unfinished[i]->folder, strrchr(staged, '/'));
+        const char *place =
+            world_printf("%s%s", record->unfinished[i]->folder, strrchr(staged, '/'));
         if (strcmp(record->unfinished[i]->staged, staged) == 0 &&
             name_content(name_of(place)) == history->commit->content)
             return true;
@@ -110,8 +112,8 @@ void files_check(void)
     for (const struct history *history = histories; history; history = history->next) {
         const struct content *committed = history->commit->content;
         const struct name *name = history->name;
-        if (history->commit->is_dirty || (committed ? name_content(name) == committed
-                                                    : name->state->kind == STORE_MISSING))
+        if (history->commit->is_dirty ||
+            (committed ? name_content(name) == committed : name->state->kind == STORE_MISSING))
             continue;
         promise(NO_STALE_PUBLISH, history->record && history->record->n_unfinished > 0,
                 "%s holds %s, after the commit of %s was finished", name->path,

@@ -125,7 +125,8 @@ static void check_recorded(const struct grant *grant)
     const struct row *row = rows_find(grant->token);
     promise(DURABILITY, grant->token <= highest_recorded, "%s is valid before it is in the ledger",
             describe(grant));
-    promise(EXCLUSION, row && row->kind == LEDGER__ROW__KIND_LEASE && !row->decoded->lease->passed_on,
+    promise(EXCLUSION,
+            row && row->kind == LEDGER__ROW__KIND_LEASE && !row->decoded->lease->passed_on,
             "the server has freed the paths of %s, which is still valid", describe(grant));
 }
 

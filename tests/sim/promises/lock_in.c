@@ -20,8 +20,7 @@ static const struct described *read_manifest(const struct name *name)
         return manifest->manifest;
     json_t *root = json_loads(manifest->bytes, 0, NULL), *file;
     size_t index;
-    json_array_foreach(json_object_get(root, "files"), index, file)
-    {
+    json_array_foreach (json_object_get(root, "files"), index, file) {
         const char *path = json_string_value(json_object_get(file, "name"));
         const char *crc32c = json_string_value(json_object_get(file, "crc32c"));
         json_int_t size_bytes = json_integer_value(json_object_get(file, "size_bytes"));

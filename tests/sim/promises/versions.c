@@ -38,7 +38,8 @@ static struct edition *find_published(int64_t number)
 /* Its files are all that one attempt's ranks meant to publish, and no others. */
 static void check_shares(const struct edition *edition)
 {
-    promise(WHOLE_VERSIONS, edition->count > 0, "version %" PRId64 " has no files", edition->number);
+    promise(WHOLE_VERSIONS, edition->count > 0, "version %" PRId64 " has no files",
+            edition->number);
     const struct content *first = edition->contents[0];
     for (int rank = 0; rank < first->share.world; rank++) {
         int found = 0, meant = 1;
@@ -157,8 +158,8 @@ void versions_check_fetched(int64_t number, bool as_current, const struct local 
     while (edition && (edition->number != number || !is_copy(edition, folder) ||
                        (as_current ? edition->current_step : edition->published_step) < step))
         edition = edition->older;
-    promise(NO_DIRTY_READ, edition, "a fetch gave files that were not version %" PRId64 " meanwhile",
-            number);
+    promise(NO_DIRTY_READ, edition,
+            "a fetch gave files that were not version %" PRId64 " meanwhile", number);
 }
 
 int64_t versions_current(void)

@@ -37,7 +37,8 @@ static void connect_patiently(struct client *client)
 {
     int64_t deadline_us = world.now_us + PATIENCE_MS * US_PER_MS;
     while (!client_connect(client))
-        promise(PROGRESS, world.now_us < deadline_us, "no server serves: %s", copyhold_last_error());
+        promise(PROGRESS, world.now_us < deadline_us, "no server serves: %s",
+                copyhold_last_error());
 }
 
 static bool exists(const char *key)
@@ -49,8 +50,8 @@ static void check_no_litter(void)
 {
     const struct name *top = name_of("/");
     for (const struct name *name = top; name; name = name_after(name, top))
-        promise(PROGRESS, !name->is_scratch || name->state->kind == STORE_MISSING,
-                "gc has left %s", name->path);
+        promise(PROGRESS, !name->is_scratch || name->state->kind == STORE_MISSING, "gc has left %s",
+                name->path);
     files_check_finished("/");
 }
 

@@ -23,8 +23,8 @@ static struct arrival {
     uint64_t attempt;
     int32_t rank;
     bool has_timed_out;
-    bool has_passed;              /* Someone has been given its value. */
-    uint8_t company[MOST_RANKS];  /* With these. */
+    bool has_passed;             /* Someone has been given its value. */
+    uint8_t company[MOST_RANKS]; /* With these. */
 } arrivals[UINT8_MAX];
 static uint8_t arrival_count;
 

@@ -6,7 +6,7 @@
 #include <inttypes.h>
 
 /* "/d/a" covers neither "/d/ab" nor "/d/t". */
-static const char *const keys[] = {FOLDER,      FOLDER "/a", FOLDER "/a",
+static const char *const keys[] = {FOLDER,       FOLDER "/a", FOLDER "/a",
                                    FOLDER "/ab", FOLDER "/t", FOLDER "/t/x"};
 
 /* The last lease whose token was handed to a command, as `copyhold lock` does. */
@@ -119,5 +119,6 @@ void task_put_within(struct task *task)
     struct content *content = content_fresh();
     task->files.within = await_token(look_for_lent);
     task_put_file(task, FOLDER "/a", content);
-    tally->feats[FEAT_NESTED] += task->files.within && name_content(name_of(FOLDER "/a")) == content;
+    tally->feats[FEAT_NESTED] +=
+        task->files.within && name_content(name_of(FOLDER "/a")) == content;
 }

@@ -1,4 +1,5 @@
-/* The shape of a run: a few clients work through faults, the faults stop, and then one clears up. */
+/* The shape of a run: a few clients work through faults, the faults stop, and then one clears up.
+ */
 #include "tests/sim/workloads/workload.h"
 
 #include "tests/sim/world/fiber.h"
@@ -9,23 +10,27 @@ enum { STORM_TTLS = 25 };
 
 struct mix {
     const char *name;
-    int most_tasks;        /* Of each client. */
-    task_body *tasks[16];  /* Repeated for weight. */
+    int most_tasks;       /* Of each client. */
+    task_body *tasks[16]; /* Repeated for weight. */
 };
 
 static const struct mix mixes[] = {
-    {"leases", 6,
+    {"leases",
+     6,
      {task_lock, task_lock, task_lock, task_lock_twice, task_detached, task_revoke, task_revoke,
       task_put_within}},
-    {"files", 5,
+    {"files",
+     5,
      {task_put, task_put, task_put_tree, task_update, task_write, task_get, task_get, task_get_tree,
       task_remove, task_remove, task_gc, task_lock, task_revoke}},
     {"rewrites", 5, {task_put, task_put, task_update, task_get, task_remove, task_gc}},
-    {"versions", 3,
+    {"versions",
+     3,
      {task_publish, task_publish, task_publish, task_publish_together, task_draft, task_switch,
       task_switch, task_pin, task_fetch, task_collect, task_meddle}},
     {"jobs", 2, {task_meet, task_meet, task_meet, task_publish_together}},
-    {"everything", 3,
+    {"everything",
+     3,
      {task_lock, task_detached, task_revoke, task_put, task_put_tree, task_update, task_get,
       task_remove, task_gc, task_publish, task_pin, task_fetch, task_collect, task_meet}},
 };
@@ -42,7 +47,10 @@ static bool is_interrupted(void *context)
 void task_init(struct task *task, struct client *client)
 {
     static const int64_t waits_in_half_ttls[] = {0, 1, 4, 12, 12, 12};
-    *task = (struct task){client, client->session, world.step, .wait = COPYHOLD_WAIT_INIT,
+    *task = (struct task){client,
+                          client->session,
+                          world.step,
+                          .wait = COPYHOLD_WAIT_INIT,
                           .files = COPYHOLD_FILE_OPTIONS_INIT,
                           .versions = COPYHOLD_VERSION_OPTIONS_INIT};
     task->wait.timeout_ms = ANY_OF(waits_in_half_ttls) * world.ttl_ms / 2;

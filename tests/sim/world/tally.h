@@ -5,30 +5,30 @@
 
 #include "tests/sim/world/faults.h"
 
-#define FEAT_TABLE(X)                                \
-    X(LOCK, "locks")                                 \
-    X(DETACHED, "detached leases")                   \
-    X(REVOKE, "revocations")                         \
-    X(NESTED, "writes within another's lease")       \
-    X(PUT, "puts")                                   \
-    X(UPDATE, "read-modify-writes")                  \
-    X(WRITE, "writes in place")                      \
-    X(GET, "gets")                                   \
-    X(REMOVE, "removals")                            \
-    X(REPAIR, "files repaired")                      \
-    X(EVICTION, "renames that could not replace")    \
-    X(GC, "collections")                             \
-    X(PUBLISH, "publishes")                          \
-    X(COLLECTIVE, "shares of a collective publish")  \
-    X(DRAFT, "drafts switched to")                   \
-    X(SWITCH, "rollbacks and switches")              \
-    X(PIN, "pins")                                   \
-    X(FETCH, "fetches")                              \
-    X(DROP, "versions dropped")                      \
-    X(ADOPT, "series rebuilt from storage")          \
-    X(GATHER, "barriers passed")                     \
-    X(ONCE, "steps run once")                        \
-    X(RESTART, "restarts") \
+#define FEAT_TABLE(X)                               \
+    X(LOCK, "locks")                                \
+    X(DETACHED, "detached leases")                  \
+    X(REVOKE, "revocations")                        \
+    X(NESTED, "writes within another's lease")      \
+    X(PUT, "puts")                                  \
+    X(UPDATE, "read-modify-writes")                 \
+    X(WRITE, "writes in place")                     \
+    X(GET, "gets")                                  \
+    X(REMOVE, "removals")                           \
+    X(REPAIR, "files repaired")                     \
+    X(EVICTION, "renames that could not replace")   \
+    X(GC, "collections")                            \
+    X(PUBLISH, "publishes")                         \
+    X(COLLECTIVE, "shares of a collective publish") \
+    X(DRAFT, "drafts switched to")                  \
+    X(SWITCH, "rollbacks and switches")             \
+    X(PIN, "pins")                                  \
+    X(FETCH, "fetches")                             \
+    X(DROP, "versions dropped")                     \
+    X(ADOPT, "series rebuilt from storage")         \
+    X(GATHER, "barriers passed")                    \
+    X(ONCE, "steps run once")                       \
+    X(RESTART, "restarts")                          \
     X(TAKEOVER, "takeovers")
 
 enum feat {
