@@ -57,8 +57,12 @@ enum status frame_decode(const ProtobufCMessageDescriptor *type, const char *fra
                                          (const uint8_t *)frame + FRAME_HEADER_BYTES);
     if (*message)
         return STATUS_OK;
-    if (errno == ENOMEM)
-        return error_no_memory(error);
+    return errno == ENOMEM ? error_no_memory(error) : frame_malformed(type, frame_bytes, error);
+}
+
+enum status frame_malformed(const ProtobufCMessageDescriptor *type, size_t frame_bytes,
+                            struct error *error)
+{
     return error_set(error, STATUS_INVALID, "malformed frame: its %zu bytes are not a Copyhold %s",
                      frame_bytes - FRAME_HEADER_BYTES, type->short_name);
 }

@@ -22,4 +22,8 @@ enum status frame_measure(const char *bytes, size_t count, size_t limit_bytes, s
 enum status frame_decode(const ProtobufCMessageDescriptor *type, const char *frame,
                          size_t frame_bytes, ProtobufCMessage **message, struct error *error);
 
+/* The error of frame_decode(), for a caller that unpacks the frame itself. */
+enum status frame_malformed(const ProtobufCMessageDescriptor *type, size_t frame_bytes,
+                            struct error *error);
+
 #endif

@@ -134,7 +134,7 @@ bool text_is_utf8(const char *text)
 {
     uint32_t character;
     for (size_t length; *text; text += length) {
-        length = decode(text, &character);
+        length = (uint8_t)*text < 0x80 ? 1 : decode(text, &character);
         if (length == 0)
             return false;
     }

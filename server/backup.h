@@ -18,7 +18,7 @@ struct backup {
 enum status backup_serve(struct backup *backup, struct home *home, struct scribe *scribe,
                          const Wire__Backup *request, Wire__BackupPage *page, struct error *error);
 
-/* Frees the copy. Unless that is finished, the scribe must have stopped. */
+/* Frees the copy. Unless that is finished, the scribe must have been freed. */
 void backup_drop(struct backup *backup);
 
 #endif

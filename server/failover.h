@@ -8,9 +8,9 @@
 struct failover;
 
 /* Waits for a quorum of ZooKeeper, for as long as it takes. Then finds or makes the ledger, and
- * gives the state directory the shared secrets. Stop and free *failover on failure too. */
+ * gives the state directory the shared secrets. Stop and free *joined on failure too. */
 enum status failover_join(struct service_setting setting, struct service *service,
-                          struct failover **failover, struct error *error);
+                          struct failover **joined, struct error *error);
 
 /* Enters the election. The server must be listening. */
 enum status failover_start(struct failover *failover, struct error *error);

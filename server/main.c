@@ -72,7 +72,7 @@ static enum status parse(int count, char **words, struct arguments *arguments, s
                              words[optind - 1 - !*words[optind - 1]]);
         if ((letter == 'l' || letter == 'w') && config_check_address(optarg, error))
             return error->status;
-        if (letter == 'm' && parse_move(optarg, &arguments->move, error))
+        if (letter == 'm' && optarg && parse_move(optarg, &arguments->move, error))
             return error->status;
         config->state = letter == 's' ? optarg : config->state;
         config->listen = letter == 'l' ? optarg : config->listen;

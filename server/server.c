@@ -17,6 +17,7 @@ struct server {
     struct ledger *ledger;     /* A lone server has this, */
     struct failover *failover; /* and one of several has this. */
     struct error failure;
+    bool is_stopping;
 
     uv_loop_t loop;
     uv_prepare_t turn_end;
@@ -72,12 +73,18 @@ static enum status on_report(void *context, const char *token, const Wire__Query
                : failover_excuse(server->failover, error);
 }
 
+static void stop(struct server *server)
+{
+    server->is_stopping = true;
+    uv_stop(&server->loop);
+}
+
 static void on_turn_end(uv_prepare_t *handle)
 {
     struct server *server = handle->data;
     if (server->failover ? failover_follow(server->failover, &server->failure)
                          : service_failure(server->service) != NULL)
-        uv_stop(&server->loop);
+        stop(server);
     else if (service_is_open(server->service))
         service_end_turn(server->service);
     else
@@ -98,7 +105,7 @@ static void on_signal(uv_signal_t *handle, int number)
     log_line("stopping on %s; sessions carry on at the next start",
              number == SIGTERM ? "SIGTERM" : "SIGINT");
     notify_stopping();
-    uv_stop(handle->loop);
+    stop(handle->data);
 }
 
 static void start_handles(struct server *server)
@@ -108,6 +115,7 @@ static void start_handles(struct server *server)
     uv_prepare_start(&server->turn_end, on_turn_end);
     for (int i = 0; i < 2; i++) {
         uv_signal_init(loop, &server->signals[i]);
+        server->signals[i].data = server;
         uv_signal_start(&server->signals[i], on_signal, i ? SIGINT : SIGTERM);
     }
     uv_signal_init(loop, &server->hangup);
@@ -137,6 +145,18 @@ static enum status start(struct server *server, struct service_setting setting, 
     return server->failover ? failover_start(server->failover, error) : STATUS_OK;
 }
 
+static bool steer(struct crew *crew, void *context)
+{
+    struct server *server = context;
+    for (;;) {
+        uv_run(&server->loop, UV_RUN_DEFAULT);
+        if (server->is_stopping)
+            return true;
+        if (service_is_open(server->service) && !service_write(server->service, crew))
+            return false;
+    }
+}
+
 static enum status serve(struct server *server, struct error *error)
 {
     const struct config *config = server->config;
@@ -148,7 +168,8 @@ static enum status serve(struct server *server, struct error *error)
                              : " (no TLS)",
              server->home.path);
     notify_ready();
-    uv_run(&server->loop, UV_RUN_DEFAULT);
+    if (crew_run(steer, server, error))
+        return error->status;
 
     if (server->failure.status)
         return (*error = server->failure).status;

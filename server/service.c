@@ -144,13 +144,19 @@ static void collect(struct service *service, bool wait)
     release(&service->writing);
 }
 
-static void submit(struct service *service)
+static bool may_write(const struct service *service)
 {
-    if (service->scribe_is_busy || service->failure.status)
-        return;
+    return !service->scribe_is_busy && !service->failure.status;
+}
+
+/* Returns whether there is a batch to write. */
+static bool submit(struct service *service)
+{
+    if (!may_write(service))
+        return false;
     if (batch_is_empty(&service->changes)) {
         release(&service->gathering);
-        return;
+        return false;
     }
     struct held_replies empty = service->writing;
     service->writing = service->gathering;
@@ -158,13 +164,17 @@ static void submit(struct service *service)
     service->scribe_is_busy = true;
     service->submitted_ms = uv_now(service->loop);
     scribe_submit(service->scribe, &service->changes);
+    return true;
 }
 
 void service_drain(struct service *service)
 {
     collect(service, true);
-    submit(service);
-    collect(service, true);
+    if (submit(service)) {
+        scribe_write(service->scribe);
+        scribe_sign(service->scribe, NULL, NULL);
+        collect(service, true);
+    }
     if (!service_failure(service))
         net_flush(service->net);
 }
@@ -177,6 +187,20 @@ static void on_written(uv_async_t *handle)
 static void wake_loop(void *service)
 {
     uv_async_send(&((struct service *)service)->written);
+}
+
+bool service_write(struct service *service, struct crew *crew)
+{
+    if (service_failure(service) || !submit(service))
+        return true;
+    struct scribe *scribe = service->scribe;
+    crew_begin_chore(crew);
+    scribe_write(scribe);
+    bool has_helm = crew_end_chore(crew);
+    scribe_sign(scribe, has_helm ? NULL : wake_loop, service);
+    if (has_helm)
+        collect(service, false);
+    return has_helm;
 }
 
 static void on_tick(uv_timer_t *timer)
@@ -200,13 +224,14 @@ static void schedule_tick(struct service *service)
 void service_end_turn(struct service *service)
 {
     if (!service_failure(service)) {
-        submit(service);
+        if (may_write(service) && batch_is_empty(&service->changes))
+            release(&service->gathering);
         net_flush(service->net);
     }
     /* Flushing may have handled left-over requests, or found a connection closed. */
     bool has_work = service->gathering.count || !batch_is_empty(&service->changes);
     if (service->failure.status || (has_work && !service->scribe_is_busy))
-        wake_loop(service);
+        uv_stop(service->loop);
     schedule_tick(service);
 }
 
@@ -283,7 +308,8 @@ enum status service_open(struct service *service, struct ledger *ledger, struct 
     if (ledger_load(ledger, load_row, service->core, error))
         return error->status;
     core_start(service->core, now(service));
-    return scribe_start(ledger, wake_loop, service, &service->scribe, error);
+    service->scribe = scribe_new(ledger);
+    return STATUS_OK;
 }
 
 bool service_is_open(const struct service *service)
@@ -298,7 +324,7 @@ void service_close(struct service *service, void (*released)(void *context), voi
     service->ledger = NULL;
     uv_timer_stop(&service->tick);
     net_hang_up(service->net);
-    scribe_stop(service->scribe);
+    scribe_free(service->scribe);
     service->scribe = NULL;
     service->scribe_is_busy = false;
     if (released)

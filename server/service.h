@@ -5,6 +5,7 @@
 #ifndef SERVER_SERVICE_H
 #define SERVER_SERVICE_H
 
+#include "server/crew.h"
 #include "server/home.h"
 
 struct service;
@@ -35,8 +36,13 @@ void service_close(struct service *service, void (*released)(void *context), voi
 /* Why it answers nothing more, or NULL. STATUS_LOST if the ledger may now be another server's. */
 const struct error *service_failure(struct service *service);
 
-/* Call it at the end of each turn of the loop. */
+/* Call it at the end of each turn of the loop. It stops the loop when there is something to write.
+ */
 void service_end_turn(struct service *service);
+
+/* Writes what has gathered, as a chore. Call it whenever the loop has stopped. Returns whether this
+ * thread still has the helm. */
+bool service_write(struct service *service, struct crew *crew);
 
 /* Returns once all that has happened is durable and its replies have left, or it has failed. */
 void service_drain(struct service *service);

@@ -1,4 +1,4 @@
-"""build.py LIBRARIES DIST: builds against conda-forge's old glibc and libraries, and packs those in."""
+"""build.py LIBRARIES DIST: builds on conda-forge's old glibc and libraries, and packs them in."""
 
 from __future__ import annotations
 

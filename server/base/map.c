@@ -39,6 +39,7 @@ static void rebalance(struct map_node **trail[], int depth)
     while (depth-- > 0) {
         struct map_node **link = trail[depth];
         struct map_node *node = *link;
+        assert(node);
         int old_height = node->height;
         int lean = height_of(node->child[1]) - height_of(node->child[0]);
         if (lean < -1 || lean > 1) {
@@ -56,7 +57,9 @@ static void rebalance(struct map_node **trail[], int depth)
     }
 }
 
-void map_add(struct map *map, map_order *order, const void *key, struct map_node *node)
+/* Inlined, so that a map of numbers compares them without a call. */
+__attribute__((always_inline)) static inline void add(struct map *map, map_order *order,
+                                                      const void *key, struct map_node *node)
 {
     struct map_node **trail[MAX_HEIGHT];
     struct map_node **link = &map->root;
@@ -71,6 +74,11 @@ void map_add(struct map *map, map_order *order, const void *key, struct map_node
     *link = node;
     map->count++;
     rebalance(trail, depth);
+}
+
+void map_add(struct map *map, map_order *order, const void *key, struct map_node *node)
+{
+    add(map, order, key, node);
 }
 
 void map_remove(struct map *map, map_order *order, const void *key)
@@ -124,6 +132,14 @@ struct map_node *map_first(const struct map *map)
     return node;
 }
 
+void map_visit(const struct map *map, map_visitor *visit, void *context)
+{
+    for (struct map_node *node = map->root; node; node = node->child[1]) {
+        map_visit(&(struct map){node->child[0]}, visit, context);
+        visit(context, node);
+    }
+}
+
 static int order_by_id(const void *key, const struct map_node *node)
 {
     return order_of_numbers(*(const uint64_t *)key, ((const struct id_node *)node)->id);
@@ -131,7 +147,7 @@ static int order_by_id(const void *key, const struct map_node *node)
 
 void id_map_add(struct map *map, struct id_node *node)
 {
-    map_add(map, order_by_id, &node->id, &node->node);
+    add(map, order_by_id, &node->id, &node->node);
 }
 
 void id_map_remove(struct map *map, struct id_node *node)

@@ -33,6 +33,10 @@ struct map_node *map_seek(const struct map *map, map_order *order, const void *k
                           enum map_seek how);
 struct map_node *map_first(const struct map *map);
 
+/* In rising order, and far faster than seeking each. `visit` may not change the map. */
+typedef void map_visitor(void *context, struct map_node *node);
+void map_visit(const struct map *map, map_visitor *visit, void *context);
+
 static inline int order_of_numbers(uint64_t a, uint64_t b)
 {
     return (a > b) - (a < b);

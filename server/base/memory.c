@@ -80,6 +80,34 @@ void *scratch_grow(struct scratch *scratch, void *array, size_t count, size_t it
     return array ? memcpy(grown, array, count * item_size) : grown;
 }
 
+struct unpacking {
+    struct scratch *scratch;
+    max_align_t *next, *end;
+};
+
+static void *take_room(void *context, size_t size)
+{
+    struct unpacking *unpacking = context;
+    size_t units = (size + sizeof(max_align_t) - 1) / sizeof(max_align_t);
+    if (units > (size_t)(unpacking->end - unpacking->next))
+        return scratch_alloc(unpacking->scratch, size);
+    unpacking->next += units;
+    return unpacking->next - units;
+}
+
+static void keep_room(void *context, void *memory)
+{
+    (void)context, (void)memory;
+}
+
+void *scratch_unpack(struct scratch *scratch, struct unpacking_room *room,
+                     const ProtobufCMessageDescriptor *type, const void *bytes, size_t length)
+{
+    struct unpacking unpacking = {scratch, room->bytes, (max_align_t *)(room + 1)};
+    ProtobufCAllocator allocator = {take_room, keep_room, &unpacking};
+    return protobuf_c_message_unpack(type, &allocator, length, bytes);
+}
+
 void scratch_clear(struct scratch *scratch)
 {
     while (scratch->blocks) {

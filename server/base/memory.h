@@ -54,6 +54,14 @@ void scratch_clear(struct scratch *scratch);
         (array)[(count)++] = (item);                                    \
     } while (0)
 
+/* protobuf_c_message_unpack() into `room`, and into scratch memory once that is full. Nothing need
+ * be freed but the scratch. NULL if the bytes are malformed. */
+struct unpacking_room {
+    max_align_t bytes[64];
+};
+void *scratch_unpack(struct scratch *scratch, struct unpacking_room *room,
+                     const ProtobufCMessageDescriptor *type, const void *bytes, size_t length);
+
 void *scratch_grow(struct scratch *scratch, void *array, size_t count, size_t item_size);
 
 #endif

@@ -61,6 +61,7 @@ static void forget_answer(struct core *core, struct call *call)
     drop_row(core, call->row);
     call->answer = NULL;
     call->row = NULL;
+    call->loaded_grant = 0;
 }
 
 static struct call *call_in_slot(struct session *session, uint32_t slot)
@@ -82,6 +83,11 @@ struct call *call_begin(struct core *core, struct session *session, const Wire__
     struct call *call = call_in_slot(session, request->slot);
     if (request->id < call->id)
         return NULL;
+    if (request->id == call->id && call->loaded_grant && !call->answer) {
+        Wire__Grant grant = WIRE__GRANT__INIT;
+        grant.token = call->loaded_grant;
+        call->answer = blob_pack(&REPLY(GRANT, grant, &grant)->base);
+    }
     if (request->id == call->id && call->answer) {
         send_answer(core, call, call->answer);
         return NULL;
@@ -222,12 +228,12 @@ static struct call *reclaim_slot(struct core *core, struct session *session, uin
     return call;
 }
 
-void call_restore(struct core *core, struct session *session, uint32_t slot, uint64_t id,
-                  const Wire__Reply *reply)
+void call_restore_grant(struct core *core, struct session *session, uint32_t slot, uint64_t id,
+                        uint64_t token)
 {
     struct call *call = reclaim_slot(core, session, slot, id);
     if (call)
-        call->answer = pack_reply(reply);
+        call->loaded_grant = token;
 }
 
 bool call_load_answer(struct core *core, uint64_t id, const Ledger__Row *loaded)

@@ -18,6 +18,7 @@ struct call {
     uint64_t id;            /* Of the latest request in this slot. */
     struct blob *answer;    /* NULL if a repeat is to be carried out afresh. */
     struct answer_row *row; /* The ledger's copy of the answer, or NULL. */
+    uint64_t loaded_grant;  /* A token that stands for the answer since the start, or 0. */
     bool again;             /* Set by a handler whose refusal may pass. */
 
     const struct wait_kind *wait; /* NULL unless it waits. The rest are for that. */
@@ -57,9 +58,9 @@ void call_wait(struct core *core, struct call *call, const struct wait_kind *kin
 /* Ends a wait with no answer. */
 void call_withdraw(struct core *core, struct call *call);
 
-/* Gives a loaded session's slot its answer, unless it has one to a later request. */
-void call_restore(struct core *core, struct session *session, uint32_t slot, uint64_t id,
-                  const Wire__Reply *reply);
+/* Gives a loaded session's slot a plain grant as its answer, unless it has had a later request. */
+void call_restore_grant(struct core *core, struct session *session, uint32_t slot, uint64_t id,
+                        uint64_t token);
 
 void calls_drop(struct core *core, struct session *session);
 

@@ -1,6 +1,7 @@
 #include "server/core/claim.h"
 
 #include "proto/path.h"
+#include "server/core/lease.h"
 
 #include <stdalign.h>
 #include <string.h>
@@ -36,18 +37,18 @@ static int order_claims(const void *wanted, const struct map_node *node)
     if (key->scope != claim->scope)
         return order_of_numbers(key->scope, claim->scope);
     int order = strcmp(key->path, claim->path);
-    return order ? order : order_of_numbers(key->number, claim->number);
+    return order ? order : order_of_numbers(key->number, lease_token(claim->lease));
 }
 
 void claim_add(struct core *core, enum claim_side side, bool shared, struct claim *claim)
 {
-    struct key key = {claim->scope, claim->path, claim->number};
+    struct key key = {claim->scope, claim->path, lease_token(claim->lease)};
     map_add(&core->claims[side][shared], order_claims, &key, &claim->node);
 }
 
 void claim_remove(struct core *core, enum claim_side side, bool shared, struct claim *claim)
 {
-    struct key key = {claim->scope, claim->path, claim->number};
+    struct key key = {claim->scope, claim->path, lease_token(claim->lease)};
     map_remove(&core->claims[side][shared], order_claims, &key);
 }
 
@@ -68,8 +69,8 @@ static bool visit_range(const struct search *search, const char *prefix, size_t 
         enum claim_step step = search->visit(search->context, claim);
         if (step == CLAIM_STOP)
             return true;
-        claim =
-            seek(search, claim->path, step == CLAIM_NEXT ? claim->number : UINT64_MAX, MAP_AFTER);
+        claim = seek(search, claim->path,
+                     step == CLAIM_NEXT ? lease_token(claim->lease) : UINT64_MAX, MAP_AFTER);
     }
     return false;
 }

@@ -1,9 +1,10 @@
 /* The index of who holds, and who waits for, each path.
  *
  * A claim is one path of one lease. Claims lie in four maps, by whether they wait and whether they
- * are shared, ordered by scope, path and number. So finding those in the way of a path costs a few
- * look-ups, however many others there are. Claims in different scopes never conflict: scope 0 is
- * everyone's, a nested lease's is its parent's token, and a pin's is its version's id. */
+ * are shared, ordered by scope, path and their lease's number. So finding those in the way of a
+ * path costs a few look-ups, however many others there are. Claims in different scopes never
+ * conflict: scope 0 is everyone's, a nested lease's is its parent's token, and a pin's is its
+ * version's id. */
 #ifndef CORE_CLAIM_H
 #define CORE_CLAIM_H
 
@@ -15,7 +16,6 @@ struct claim {
     struct map_node node;
     struct lease *lease;
     uint64_t scope;
-    uint64_t number; /* The lease's token, or its place in line. */
     char path[];
 };
 

@@ -82,7 +82,7 @@ struct core *core_new(const struct core_settings *settings, struct core_output o
                       struct moment moment);
 
 /* Rows must come in rising order. After a failure, only core_free() may be called. */
-enum status core_load(struct core *core, const struct batch_row *row, struct error *error);
+enum status core_load(struct core *core, const struct batch_row *stored, struct error *error);
 
 /* Gives every loaded session a full TTL from `moment`. */
 void core_start(struct core *core, struct moment moment);

@@ -26,7 +26,7 @@ static enum claim_step note_stuck(void *context, struct claim *claim)
 {
     struct search *search = context;
     const struct claim *behind = search->step.behind;
-    if (behind->lease->waiting && claim->number <= behind->number)
+    if (behind->lease->waiting && lease_token(claim->lease) <= lease_token(behind->lease))
         return CLAIM_NEXT;
     search->step.waiter = claim->lease;
     if (claim->lease == search->stuck[0].waiter)

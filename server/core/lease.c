@@ -133,7 +133,6 @@ static void free_terms(struct core *core, struct lease *lease)
 static void add_claims(struct core *core, struct lease *lease)
 {
     CLAIM_EACH (claim, lease) {
-        claim->number = lease_token(lease);
         lease_user(lease)->used[QUOTA_MEMORY] += claim_size(claim->path);
         claim_add(core, lease->waiting ? CLAIMS_WAITING : CLAIMS_HELD, lease->shared, claim);
     }
@@ -381,11 +380,12 @@ void leases_end_with_session(struct core *core, struct session *session, const c
 {
     enum { MAX_EVENTS = 16 };
     int events = 0;
-    for (struct lease *lease; (lease = LIST_FIRST(&session->leases, struct lease, in_session));) {
-        if (loss && events++ < MAX_EVENTS)
+    while (!list_is_empty(&session->leases) || !list_is_empty(&session->ending)) {
+        bool is_ending = list_is_empty(&session->leases);
+        struct lease *lease =
+            LIST_FIRST(is_ending ? &session->ending : &session->leases, struct lease, in_session);
+        if (loss && !is_ending && events++ < MAX_EVENTS)
             record_loss(core, lease, loss);
-        lease_let_go(core, lease); /* NOLINT(clang-analyzer-unix.Malloc): it leaves the list. */
+        lease_let_go(core, lease);
     }
-    for (struct lease *lease; (lease = LIST_FIRST(&session->ending, struct lease, in_session));)
-        lease_let_go(core, lease); /* NOLINT(clang-analyzer-unix.Malloc): likewise. */
 }

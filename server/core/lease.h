@@ -91,7 +91,7 @@ struct claim *lease_covering(const struct lease *lease, const char *path, struct
 
 /* Finds the caller's own valid exclusive lease. If `path` is not NULL, it must cover that. */
 enum status lease_for_writing(struct core *core, const struct call *call, uint64_t token,
-                              const char *path, struct lease **lease, struct error *error);
+                              const char *path, struct lease **found, struct error *error);
 
 /* A lease that is in no index yet. Set its terms, then enter it. */
 struct lease *lease_new(struct core *core, struct session *session, uint64_t scope,

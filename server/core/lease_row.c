@@ -105,10 +105,7 @@ bool lease_load(struct core *core, uint64_t id, const Ledger__Row *loaded)
         load_terms(core, lease, row);
     lease_enter(core, lease, id);
 
-    if (row->request) {
-        Wire__Grant grant = WIRE__GRANT__INIT;
-        grant.token = id;
-        call_restore(core, session, row->slot, row->request, REPLY(GRANT, grant, &grant));
-    }
+    if (row->request)
+        call_restore_grant(core, session, row->slot, row->request, id);
     return true;
 }

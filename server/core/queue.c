@@ -15,7 +15,7 @@ struct blocker_search {
 static enum claim_step note_blocker(void *context, struct claim *claim)
 {
     struct blocker_search *search = context;
-    if (claim->lease->waiting && claim->number >= lease_token(search->lease))
+    if (claim->lease->waiting && lease_token(claim->lease) >= lease_token(search->lease))
         return CLAIM_NEXT_PATH;
     for (size_t i = 0; i < search->count; i++)
         if (search->found[i]->lease == claim->lease)

@@ -53,7 +53,8 @@ static Wire__LeaseInfo *lease_info(struct report *report, const struct lease *le
     struct claim *blockers[MAX_BLOCKERS];
     size_t count = lease->waiting ? queue_blockers(core, lease, blockers) : 0;
     for (size_t i = 0; i < count; i++)
-        SCRATCH_PUSH(&core->scratch, info->waits_for, info->n_waits_for, blockers[i]->number);
+        SCRATCH_PUSH(&core->scratch, info->waits_for, info->n_waits_for,
+                     lease_token(blockers[i]->lease));
     return info;
 }
 

@@ -60,11 +60,12 @@ static loader *const LOADERS[] = {
 
 enum status core_load(struct core *core, const struct batch_row *stored, struct error *error)
 {
-    Ledger__Row *row = ledger__row__unpack(NULL, stored->length, stored->bytes);
+    struct unpacking_room room;
+    const Ledger__Row *row = scratch_unpack(&core->scratch, &room, &ledger__row__descriptor,
+                                            stored->bytes, stored->length);
     loader *load = row ? LOADERS[row->kind_case] : NULL;
     bool issued = stored->id < FIRST_ID || stored->id < core->id_ceiling;
     bool loaded = load && issued && load(core, stored->id, row);
-    free_message(row);
     scratch_clear(&core->scratch);
     if (!loaded)
         return error_set(error, STATUS_INCOMPLETE, "row %" PRIu64 " makes no sense", stored->id);
@@ -100,6 +101,11 @@ static void wait_out_older_leases(struct core *core)
                                     text_of_duration(wait_ms).text));
 }
 
+static void start_lease(void *core, struct map_node *node)
+{
+    lease_start(core, CONTAINER(node, struct lease, by_token.node));
+}
+
 void core_start(struct core *core, struct moment moment)
 {
     core->started_ms = core->now_ms = moment.now_ms;
@@ -112,8 +118,7 @@ void core_start(struct core *core, struct moment moment)
         session_start(core, session);
     if (core->restored)
         wait_out_older_leases(core);
-    ID_EACH (struct lease, lease, &core->leases, by_token)
-        lease_start(core, lease);
+    map_visit(&core->leases, start_lease, core);
     scratch_clear(&core->scratch);
 }
 

@@ -19,7 +19,7 @@ struct election_view {
 /* `zk` and `ensemble` must outlive it. `wake` is called on its thread when there is something to
  * take, or the roster has changed. STATUS_CONFIG if a running server has another `pin`. */
 enum status election_start(struct zk *zk, const struct ensemble *ensemble, const char *pin,
-                           void (*wake)(void *context), void *context, struct election **election,
+                           void (*wake)(void *context), void *context, struct election **started,
                            struct error *error);
 
 void election_set_pin(struct election *election, const char *pin);

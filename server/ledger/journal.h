@@ -20,7 +20,7 @@ struct journal {
 /* Takes over, as term_begin() does, and reads the pages. End it with ledger_close(), which does not
  * resign. */
 enum status journal_claim(struct zk *zk, const struct ensemble *ensemble, const struct head *seen,
-                          const char *process, struct journal **journal, struct error *error);
+                          const char *process, struct journal **claimed, struct error *error);
 
 /* For a tool: connects, waits out the last holder, and takes over, whatever the stage. A ledger
  * that it creates is at `stage`. STATUS_CONFLICT if a server is active. ledger_close() resigns. */

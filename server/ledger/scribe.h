@@ -1,5 +1,5 @@
-/* A thread that writes batches to the ledger, so that a slow disk never holds up the event loop.
- * Whatever gathers while it writes one batch is the next: that is the group commit. */
+/* Hands the ledger one batch at a time, which one thread may write while another waits for it.
+ * Whatever gathers meanwhile is the next batch: that is the group commit. */
 #ifndef LEDGER_SCRIBE_H
 #define LEDGER_SCRIBE_H
 
@@ -7,22 +7,25 @@
 
 struct scribe;
 
-/* `done` is called on the scribe's thread after each write. */
-enum status scribe_start(struct ledger *ledger, void (*done)(void *context), void *context,
-                         struct scribe **scribe, struct error *error);
+struct scribe *scribe_new(struct ledger *ledger);
 
-/* Takes the contents of `batch`. The one before must have been collected. */
+/* Takes the contents of `batch`. The one before must have been collected. Some thread must then
+ * call scribe_write() and scribe_sign(). */
 void scribe_submit(struct scribe *scribe, struct batch *batch);
+void scribe_write(struct scribe *scribe);
+
+/* Lets the batch be collected. Calls `tell`, unless that is NULL, before anyone can. */
+void scribe_sign(struct scribe *scribe, void (*tell)(void *context), void *context);
 
 typedef void scribe_errand(void *context, struct ledger *ledger);
 
-/* Lends the ledger to `errand`, on the scribe's thread, once the next batch to be submitted has
- * been written. Later batches wait for it. Only one errand may be pending. */
+/* Lends the ledger to `errand`, as a part of the next scribe_write(). Later batches wait for it.
+ * Only one errand may be pending. */
 void scribe_lend(struct scribe *scribe, scribe_errand *errand, void *context);
 
 /* Whether the submitted batch has been dealt with, and if so with what result in `error`. */
 bool scribe_collect(struct scribe *scribe, bool wait, struct error *error);
 
-void scribe_stop(struct scribe *scribe); /* Accepts NULL. */
+void scribe_free(struct scribe *scribe); /* Waits for a write. Accepts NULL. */
 
 #endif

@@ -158,8 +158,11 @@ static enum status open_database(struct database *ledger, const struct ledger_op
     bool is_new = status == STATUS_ABSENT && options->create;
     if (status && !is_new)
         return status;
+    /* Small pages, since most commits change a row or two. Rows are read only at the start, so the
+     * cache need hold only the newest. */
     if (change(ledger,
-               sqlite3_mprintf("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;"
+               sqlite3_mprintf("PRAGMA page_size = 2048; PRAGMA cache_size = -512;"
+                               "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;"
                                "PRAGMA secure_delete = OFF; PRAGMA journal_size_limit = 8388608"),
                error) ||
         (is_new && create_schema(ledger, options, error)) || claim_for_host(ledger, options, error))

@@ -227,6 +227,15 @@ static void on_answer(int code, const void *context)
     pthread_mutex_unlock(&zk->lock);
 }
 
+/* For a request that the library did not take. */
+static void give_up(struct exchange *exchange, int code)
+{
+    pthread_mutex_lock(&exchange->zk->lock);
+    exchange->code = exchange->code ? exchange->code : code;
+    exchange->unanswered--;
+    pthread_mutex_unlock(&exchange->zk->lock);
+}
+
 static enum status finish(struct exchange *exchange, int64_t deadline_ms, struct error *error)
 {
     struct zk *zk = exchange->zk;
@@ -290,7 +299,7 @@ enum status zk_change(struct zk *zk, const struct zk_change *changes, size_t cou
     if (code == ZOK)
         code = zoo_amulti(zk->handle, (int)count, ops, exchange->results, on_answer, exchange);
     if (code != ZOK)
-        on_answer(code, exchange);
+        give_up(exchange, code);
     scratch_clear(&memory);
     return finish(exchange, deadline_ms, error);
 }
@@ -327,7 +336,7 @@ enum status zk_read(struct zk *zk, struct zk_node *nodes, size_t count, int64_t 
             code = zoo_aget(zk->handle, path_of(zk, nodes[i].name, &memory), nodes[i].watch,
                             on_data, &exchange->parts[i]);
         if (code != ZOK)
-            on_answer(code, exchange);
+            give_up(exchange, code);
     }
     scratch_clear(&memory);
     return finish(exchange, deadline_ms, error);

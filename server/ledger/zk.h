@@ -21,7 +21,7 @@ enum {
 struct zk;
 
 /* Does not wait for a connection. `ensemble` must outlive the result. */
-enum status zk_open(const struct ensemble *ensemble, struct zk **zk, struct error *error);
+enum status zk_open(const struct ensemble *ensemble, struct zk **opened, struct error *error);
 void zk_close(struct zk *zk); /* Accepts NULL. */
 
 struct zk_change {

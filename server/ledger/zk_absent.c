@@ -8,9 +8,9 @@ static enum status refuse(struct error *error)
                      "(libzookeeper-mt-dev) and build again, or leave out [zookeeper]");
 }
 
-enum status zk_open(const struct ensemble *ensemble, struct zk **zk, struct error *error)
+enum status zk_open(const struct ensemble *ensemble, struct zk **opened, struct error *error)
 {
-    (void)ensemble, (void)zk;
+    (void)ensemble, (void)opened;
     return refuse(error);
 }
 

@@ -147,12 +147,17 @@ static enum status handle_frame(struct connection *connection, const char *bytes
         return error->status;
     if (*frame_bytes == 0)
         return STATUS_OK;
-    ProtobufCMessage *request;
-    if (frame_decode(&wire__request__descriptor, bytes, *frame_bytes, &request, error))
-        return error->status;
+    struct scratch scratch = {0};
+    struct unpacking_room room;
+    const Wire__Request *request =
+        scratch_unpack(&scratch, &room, &wire__request__descriptor, bytes + FRAME_HEADER_BYTES,
+                       *frame_bytes - FRAME_HEADER_BYTES);
     const struct net_events *events = &connection->net->events;
-    events->request(events->context, connection, (Wire__Request *)request);
-    free_message(request);
+    if (request)
+        events->request(events->context, connection, request);
+    scratch_clear(&scratch);
+    if (!request)
+        return frame_malformed(&wire__request__descriptor, *frame_bytes, error);
     if (connection->promises > 0)
         connection->unanswered_bytes += *frame_bytes;
     return STATUS_OK;
@@ -223,10 +228,12 @@ static void read_some(struct connection *connection)
 /* A protobuf message may be written in parts, so a shared body needs only its id put in front. */
 static void append_frame_start(struct buffer *output, const struct outgoing *reply)
 {
-    Wire__Reply id = WIRE__REPLY__INIT;
-    id.id = reply->id;
+    /* The id is a reply's first field, and protobuf-c need not look at the other twenty. */
+    ProtobufCMessageDescriptor only_id = wire__reply__descriptor;
+    only_id.n_fields = 1;
+    Wire__Reply id = {PROTOBUF_C_MESSAGE_INIT(&only_id), .id = reply->id};
     char *start = must(buffer_reserve(output, FRAME_HEADER_BYTES + ID_FIELD_BYTES));
-    size_t id_bytes = wire__reply__pack(&id, (uint8_t *)start + FRAME_HEADER_BYTES);
+    size_t id_bytes = protobuf_c_message_pack(&id.base, (uint8_t *)start + FRAME_HEADER_BYTES);
     frame_write_header(start, id_bytes + reply->body->length);
     buffer_grew(output, FRAME_HEADER_BYTES + id_bytes);
 }

@@ -17,7 +17,17 @@ from support.cluster import BUILD
 from bench.plot import draw
 
 OWN_NETWORK = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && "$@"', "sh"]
-PARTS = ["leases", "libraries", "barriers", "footprint", "scaling", "transfers"]
+PARTS = [
+    "leases",
+    "libraries",
+    "barriers",
+    "footprint",
+    "scaling",
+    "transfers",
+    "pbg_speed",
+    "failover",
+]
+ON_REQUEST = ["churn"]
 
 # The part, the figure that is divided, the figure that divides it, and the goal.
 RATIOS = {
@@ -34,7 +44,9 @@ RATIOS = {
     "restart_100k_vs_redis": ("footprint", "restart_100k_ms.redis", "restart_100k_ms.copyhold", 2),
     "put_1gib_vs_curl": ("transfers", "put_1gib_s.curl", "put_1gib_s.copyhold", 0.9),
     "put_10mib_vs_hadoop_fs": ("transfers", "put_10mib_s.hadoop_fs", "put_10mib_s.copyhold", 5),
-    "pbg_vs_file_storage": ("pbg_speed", "copyhold", "file", 0.97),
+    "pbg_vs_file_storage": ("pbg_speed", "edges.copyhold", "edges.file", 0.97),
+    "ha_cycles_64_vs_zookeeper": ("failover", "cycles_64.copyhold", "cycles_64.zookeeper", 2),
+    "ha_cycles_64_vs_etcd": ("failover", "cycles_64.copyhold", "cycles_64.etcd", 5),
 }
 
 
@@ -74,8 +86,8 @@ def machine():
 
 
 def main(chosen):
-    if unknown := [part for part in chosen if part not in PARTS]:
-        sys.exit(f"There is no part {unknown[0]}. The parts are: {' '.join(PARTS)}")
+    if unknown := [part for part in chosen if part not in PARTS + ON_REQUEST]:
+        sys.exit(f"There is no part {unknown[0]}. The parts are: {' '.join(PARTS + ON_REQUEST)}")
     file = BUILD / "bench.json"
     parts = json.loads(file.read_text())["parts"] if file.exists() else {}
     for part in chosen or PARTS:

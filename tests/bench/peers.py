@@ -10,16 +10,18 @@ from pathlib import Path
 from support.cluster import BUILD, Server, wait_until
 from support.hdfs_install import java_tool
 from support.load import Target
+from support.zookeeper import free_ports
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    return free_ports(1)[0]
 
 
 def answers(port, question=b"", expected=b""):
     with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", port), 1) as link:
         link.sendall(question)
+        if question.startswith(b"GET"):
+            return expected in link.makefile("rb").read()
         return not expected or expected in link.recv(4096)
     return False
 
@@ -89,14 +91,23 @@ class Peers(contextlib.ExitStack):
         command = [java_tool("java"), "-cp", jar, main, folder / "zoo.cfg"]
         return self.enter_context(Peer("zookeeper", port, command, b"srvr", b"Mode"))
 
-    def etcd(self):
-        port = free_port()
-        clients, members = f"http://127.0.0.1:{port}", f"http://127.0.0.1:{free_port()}"
-        command = ["etcd", "--data-dir", self.folder(), "--initial-cluster", f"default={members}"]
-        command += ["--listen-client-urls", clients, "--advertise-client-urls", clients]
-        command += ["--listen-peer-urls", members, "--initial-advertise-peer-urls", members]
-        health = b"GET /health HTTP/1.0\r\n\r\n"
-        return self.enter_context(Peer("etcd", port, command, health, b'"true"'))
+    def etcd(self, size=1):
+        """Of several members, the leader."""
+        ports = free_ports(2 * size)
+        urls = [f"http://127.0.0.1:{port}" for port in ports]
+        cluster = ",".join(f"m{number}={url}" for number, url in enumerate(urls[size:]))
+        members = []
+        for number, (clients, others) in enumerate(zip(urls, urls[size:])):
+            command = ["etcd", "--name", f"m{number}", "--data-dir", self.folder()]
+            command += ["--listen-client-urls", clients, "--advertise-client-urls", clients]
+            command += ["--listen-peer-urls", others, "--initial-advertise-peer-urls", others]
+            question = b"GET /metrics HTTP/1.0\r\n\r\n", b"etcd_server_is_leader 1"
+            members.append(
+                Peer("etcd", ports[number], [*command, "--initial-cluster", cluster], *question)
+            )
+            members[-1].launch()
+            self.callback(members[-1].kill)
+        return wait_until(lambda: next(filter(lambda m: m.is_ready(), members), None), "a leader")
 
     def tcpstore(self):
         """It listens on every interface, so start it in a network namespace."""

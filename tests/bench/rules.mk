@@ -4,10 +4,11 @@
 
 BENCH_PROGRAMS := $(addprefix $(BUILD)/bench/,load echo api)
 BENCH = COPYHOLD_BUILD=$(abspath $(BUILD)) COPYHOLD_LIBRARY=$(abspath $(SHARED_LIBRARY)) \
-        PYTHONPATH=tests:client-lib/python $(VENV)/bin/python -B -m
+        PYTHONPATH=$(abspath tests):$(abspath client-lib/python):$(abspath $(PBG)) $(VENV)/bin/python -B -m
 
-bench: bench-programs hdfs-deps ## Measure against Redis, ZooKeeper, etcd and more; ARGS picks parts
-	$Q$(INSTALL_DEPS) bench
+bench: hdfs-deps ## Measure against Redis, ZooKeeper, etcd and more; ARGS picks parts
+	$Q$(INSTALL_DEPS) build bench ha
+	$Q$(MAKE) -s bench-programs pbg-deps
 	$Q$(BENCH) bench $(ARGS)
 
 bench-programs: all

@@ -3,10 +3,9 @@
 import re
 import signal
 import socket
-import subprocess
 
 import pytest
-from support.cluster import BUILD, Server
+from support.cluster import Server
 from support.proxy import Proxy, addresses, framed, protocol, with_addresses
 from support.puppet import LONG_MS
 

@@ -29,7 +29,7 @@ def test_a_lease_stands_while_the_gil_is_held_for_three_ttls(python, tmp_path):
     script = """
         import ctypes
         sleep_with_the_gil = ctypes.PyDLL(None).sleep
-        with copyhold.Session(ttl=2) as session, copyhold.lease(sys.argv[1], session=session) as held:
+        with copyhold.lease(sys.argv[1], session=copyhold.Session(ttl=2)) as held:
             assert sleep_with_the_gil(6) == 0
             held.check()
             assert held.state is copyhold.State.VALID

@@ -77,12 +77,15 @@ def test_ctrl_c_leaves_the_queue(tmp_path, wait):
 @pytest.mark.parametrize("method", ["barrier", "gather"])
 def test_ctrl_c_withdraws_from_a_barrier(method):
     arguments = ("epoch", b"") if method == "gather" else ("epoch",)
-    with ch.Session() as other, ch.join("job", rank=1, world=2, session=other) as peer:
-        with ch.join("job", rank=0, world=2) as job:
-            interrupt(lambda: getattr(job, method)(*arguments, **FOREVER))
-            ch.report("status")  # Follows the withdrawal on its connection.
-            with pytest.raises(ch.TimedOutError, match="missing 0"):
-                getattr(peer, method)(*arguments, timeout=0)
+    with (
+        ch.Session() as other,
+        ch.join("job", rank=1, world=2, session=other) as peer,
+        ch.join("job", rank=0, world=2) as job,
+    ):
+        interrupt(lambda: getattr(job, method)(*arguments, **FOREVER))
+        ch.report("status")  # Follows the withdrawal on its connection.
+        with pytest.raises(ch.TimedOutError, match="missing 0"):
+            getattr(peer, method)(*arguments, timeout=0)
 
 
 def test_ctrl_c_ends_a_wait_for_a_version_or_for_the_right_bytes(tmp_path):

@@ -3,11 +3,9 @@
 import os
 import random
 import socket
-import sys
 from pathlib import Path
 
 import pytest
-from support.cluster import ROOT
 from support.sshd import Sshd, make_key
 from support.store_tool import StoreError, StoreTool
 

@@ -1,6 +1,5 @@
 """Storage alone is enough to rebuild the server's record."""
 
-import json
 import shutil
 
 import pytest

@@ -1,6 +1,5 @@
 """The ledger in ZooKeeper: its contract, who may read it, damage, and moving it in and out."""
 
-import contextlib
 import json
 import subprocess
 
@@ -110,8 +109,7 @@ def test_a_backup_of_it_restores(server, copyhold, tmp_path):
     copyhold("backup", tmp_path / "backup")
     run_server("--state", tmp_path / "state", "--restore", tmp_path / "backup")
     with Server(tmp_path / "state") as lone:
-        with contextlib.closing(Copyhold(lone.connect, tmp_path)) as restored:
-            assert restored("current", tmp_path / "run").stdout == "7\n"
+        assert Copyhold(lone.connect, tmp_path)("current", tmp_path / "run").stdout == "7\n"
 
 
 def test_a_build_without_zookeeper_says_so(zookeeper, tmp_path):

@@ -1,4 +1,4 @@
-"""The history check of tests/faults, on three servers and three ZooKeeper nodes that can be parted."""
+"""The history check of tests/faults, on three servers and three ZooKeeper nodes."""
 
 import collections
 import itertools

@@ -1,4 +1,4 @@
-"""Each framework saves, is killed during a later save, and resumes from the last whole checkpoint."""
+"""Each framework saves, is killed during a later save, and resumes from the last whole one."""
 
 import os
 import signal

@@ -1,4 +1,4 @@
-"""The scripts in deploy/, by which a job starts its own server. PBS is imitated by its variables."""
+"""The scripts in deploy/, by which a job starts its own server. PBS is only its variables."""
 
 import os
 import shutil

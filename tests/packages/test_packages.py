@@ -41,7 +41,7 @@ print(copyhold.fetch(series, "fetched"), os.confstr("CS_GNU_LIBC_VERSION"))
 def test_the_wheel_installs_offline_and_does_the_main_job_on_glibc_2_17(
     hdfs, hdfs_folder, tmp_path
 ):
-    """The root holds that glibc, zlib and a Python, whose own libraries are out of the loader's way."""
+    """The root has that glibc, zlib and a Python, whose own libraries the loader cannot see."""
     root, job = tmp_path / "root", tmp_path / "job"
     shutil.copytree(SYSROOT / "lib64", root / "lib64", symlinks=True)
     shutil.copy(BUILD / "wheel/libraries/lib/libz.so.1", root / "lib64")

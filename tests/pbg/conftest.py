@@ -4,7 +4,6 @@ import contextlib
 from types import SimpleNamespace
 
 import pytest
-
 from support.cluster import Server
 from support.pbg import Pbg, plant_edges
 

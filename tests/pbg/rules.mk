@@ -2,15 +2,12 @@
 
 PBG ?= $(BUILD)/pbg
 
-.PHONY: test-pbg pbg-deps bench-pbg
+.PHONY: test-pbg pbg-deps
 
 PBG_ENV = PYTHONPATH=$(abspath $(PBG)):$(abspath tests) COPYHOLD_BUILD=$(abspath $(BUILD))
 
 test-pbg: pbg-deps hdfs-deps ## Import, train, evaluate and export with PyTorch-BigGraph on HDFS
 	$Q$(PBG_ENV) $(PYTEST) tests/pbg -q $(ARGS)
-
-bench-pbg: pbg-deps ## Compare PyTorch-BigGraph's speed with its own storage and with Copyhold's
-	$Q$(PBG_ENV) $(VENV)/bin/python tests/bench/pbg_speed.py $(ARGS)
 
 pbg-deps: all
 	$Q$(INSTALL_DEPS) test stores pbg

@@ -116,7 +116,7 @@ class Nodes:
         )
 
     def await_job(self, number):
-        """Returns a batch job's last state, such as "COMPLETED". `sbatch --wait` polls too seldom."""
+        """Gives a job's last state, such as "COMPLETED". `sbatch --wait` polls too seldom."""
 
         def last_state():
             state = self._ask("squeue", "-h", "-t", "all", "-o", "%T", "-j", number)

@@ -118,7 +118,7 @@ class Servers(contextlib.ExitStack):
         return sum(node.log().count("now the active server") for node in self.nodes)
 
     def active(self, other_than=None):
-        """The running server that last said that it took over. The log's times must be one clock's."""
+        """The server that last said that it took over, once that is one that runs."""
 
         def find():
             claims = [

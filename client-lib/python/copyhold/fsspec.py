@@ -228,7 +228,7 @@ class FileSystem(AbstractFileSystem):
         """Copies, then removes: a crash leaves both names, never neither."""
         if self._intrans:
             raise InvalidError(
-                f"cannot move {path1} in a transaction, which would defer the copy but not the removal"
+                f"cannot move {path1} in a transaction, which defers the copy but not the removal"
             )
         is_one = not isinstance(path1, list) and not isinstance(path2, list)
         if is_one and self.isfile(path1):

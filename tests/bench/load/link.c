@@ -61,7 +61,7 @@ void link_send(struct client *client)
     if (count == (ssize_t)output->length)
         buffer_consume(output, output->length);
     else if (!client->tls || !must_wait(client, count))
-        die("client %u cannot send: %s", client->rank, strerror(errno));
+        client->is_cut = true;
 }
 
 bool link_receive(struct client *client)
@@ -69,8 +69,7 @@ bool link_receive(struct client *client)
     static char chunk[READ_BYTES];
     ssize_t count = client->tls ? SSL_read(client->tls, chunk, sizeof chunk)
                                 : recv(client->fd, chunk, sizeof chunk, 0);
-    if (count <= 0 && !must_wait(client, count))
-        die("the server hung up on client %u", client->rank);
+    client->is_cut = count <= 0 && !must_wait(client, count);
     if (count > 0)
         buffer_append(&client->input, chunk, (size_t)count);
     return count > 0;

@@ -40,6 +40,7 @@ struct client {
 
     /* The loop's. */
     int fd;
+    bool is_cut; /* The server has hung up. */
     SSL *tls;
     struct buffer input;
     int64_t began_ns;

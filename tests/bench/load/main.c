@@ -8,6 +8,7 @@
 #include "tests/bench/load/load.h"
 
 #include <inttypes.h>
+#include <signal.h>
 #include <stdarg.h>
 #include <string.h>
 #include <sys/epoll.h>
@@ -27,6 +28,8 @@ static struct run {
     uint64_t fills_left;
 
     struct client *clients;
+    SSL_CTX *tls_context;
+    uint32_t redials;
     int epoll;
     uint32_t busy; /* Clients with an operation in flight. */
     int64_t deadline_ns;
@@ -85,6 +88,32 @@ static void on_done(struct client *client)
     begin_round(client, time_ns);
 }
 
+static void greet(uint32_t rank)
+{
+    struct client *client = &run.clients[rank];
+    *client = (struct client){.plan = &run.plan, .rank = rank};
+    snprintf(client->path, sizeof client->path, "%s/shard-%05u", run.folder,
+             run.plan.contended ? 0 : rank);
+    link_open(client, run.address, run.tls_context);
+    epoll_ctl(run.epoll, EPOLL_CTL_ADD, client->fd,
+              &(struct epoll_event){EPOLLIN, {.ptr = client}});
+    begin(client, GREET);
+    link_send(client);
+}
+
+/* One thread does every client's handshake, so it may be too late with one. A real client, too,
+ * would dial again. */
+static void on_cut(struct client *client)
+{
+    if (!client->tls || client->operation != GREET || ++run.redials > 4 * run.plan.clients)
+        die("the server hung up on client %u", client->rank);
+    SSL_free(client->tls);
+    close(client->fd);
+    buffer_free(&client->output);
+    run.busy--;
+    greet(client->rank);
+}
+
 static void on_readable(struct client *client)
 {
     struct buffer *input = &client->input;
@@ -98,7 +127,10 @@ static void on_readable(struct client *client)
         if (!client->tls || !SSL_has_pending(client->tls))
             break;
     }
-    link_send(client);
+    if (!client->is_cut)
+        link_send(client);
+    if (client->is_cut)
+        on_cut(client);
 }
 
 static void serve(int timeout_ms)
@@ -113,24 +145,15 @@ static void serve(int timeout_ms)
 
 static void connect_all(void)
 {
-    SSL_CTX *tls = run.tls ? SSL_CTX_new(TLS_client_method()) : NULL;
+    SSL_CTX *tls = run.tls_context = run.tls ? SSL_CTX_new(TLS_client_method()) : NULL;
     if (tls) {
         SSL_CTX_set_mode(tls, SSL_MODE_ACCEPT_MOVING_WRITE_BUFFER);
         SSL_CTX_set_read_ahead(tls, 1);
     }
     run.epoll = epoll_create1(0);
     run.clients = calloc(run.plan.clients, sizeof *run.clients);
-    for (uint32_t rank = 0; rank < run.plan.clients; rank++) {
-        struct client *client = &run.clients[rank];
-        *client = (struct client){.plan = &run.plan, .rank = rank};
-        snprintf(client->path, sizeof client->path, "%s/shard-%05u", run.folder,
-                 run.plan.contended ? 0 : rank);
-        link_open(client, run.address, tls);
-        epoll_ctl(run.epoll, EPOLL_CTL_ADD, client->fd,
-                  &(struct epoll_event){EPOLLIN, {.ptr = client}});
-        begin(client, GREET);
-        link_send(client);
-    }
+    for (uint32_t rank = 0; rank < run.plan.clients; rank++)
+        greet(rank);
     while (run.busy > 0)
         serve(PATIENCE_MS);
 }
@@ -187,6 +210,7 @@ int main(int count, char **words)
     struct rlimit files;
     getrlimit(RLIMIT_NOFILE, &files);
     setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
+    signal(SIGPIPE, SIG_IGN);
     connect_all();
 
     int64_t start_ns = now_ns();

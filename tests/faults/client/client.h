@@ -60,7 +60,7 @@ void contents_read(const char *path, char value[VALUE_BYTES]);
 void counter_add(struct client *client, const char *counter);
 void counter_get(struct client *client, const char *counter);
 void counter_open(struct client *client, const char *counter);
-void lease_hold(struct client *client, const char *lease);
+void lease_hold(struct client *client, const char *object);
 
 void series_publish(struct client *client, const char *series);
 void series_switch(struct client *client, const char *series);

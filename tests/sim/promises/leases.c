@@ -149,7 +149,7 @@ static void find_valid(void)
 
 void leases_check(void)
 {
-    bool is_new[COUNT_OF(valid)];
+    bool is_new[COUNT_OF(valid)] = {0};
     find_valid();
     for (size_t i = 0; i < valid_count; i++) {
         is_new[i] = valid[i]->valid_step != world.step - 1;

@@ -30,7 +30,7 @@ static int64_t choose_number(void)
 bool task_publish_share(struct task *task, copyhold_job *job, int64_t number)
 {
     static uint64_t last_lone_attempt = UINT64_MAX / 2;
-    const char *sources[MOST_FILES];
+    const char *sources[MOST_FILES] = {0};
     int rank = job ? copyhold_job_rank(job) : 0, count = (int)random_between(1, MOST_FILES);
     uint64_t attempt = job ? copyhold_job_attempt(job) : ++last_lone_attempt;
     for (int i = 0; i < count; i++) {
