@@ -14,6 +14,9 @@ enum {
     /* A handshake costs a few hundred microseconds, and renewals must get their turn between. */
     ACCEPTS_IN_A_TURN = 16,
     STRANGER_MS = 10 * 1000,
+    /* More for each other stranger. To drop the slowest of a stampede would only bring them back.
+     */
+    STAMPEDE_MS = 5,
     SWEEP_MS = 1000,
     OWN_FILES = 32,            /* For the ledger, the loop and the listeners. */
     RESERVED_CONNECTIONS = 16, /* For administrators, and for sessions that reconnect. */
@@ -40,8 +43,11 @@ static void on_acceptable(uv_poll_t *poll, int result, int events);
 static void on_sweep(uv_timer_t *timer)
 {
     struct net *net = timer->data;
+    uint64_t patience_ms = STRANGER_MS;
+    LIST_EACH (struct connection, connection, &net->strangers, in_net)
+        patience_ms += STAMPEDE_MS;
     LIST_EACH (struct connection, connection, &net->strangers, in_net) {
-        if (uv_now(net->loop) - connection->accepted_ms < STRANGER_MS)
+        if (uv_now(net->loop) - connection->accepted_ms < patience_ms)
             break;
         if (!connection->ending)
             log_sparingly("dropped %s: it did not say Hello in time", connection->name);

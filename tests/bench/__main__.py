@@ -17,16 +17,8 @@ from support.cluster import BUILD
 from bench.plot import draw
 
 OWN_NETWORK = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && "$@"', "sh"]
-PARTS = [
-    "leases",
-    "libraries",
-    "barriers",
-    "footprint",
-    "scaling",
-    "transfers",
-    "pbg_speed",
-    "failover",
-]
+PARTS = ["leases", "libraries", "barriers", "footprint", "scaling", "expiry", "small_put"]
+PARTS += ["transfers", "pbg_speed", "failover"]
 ON_REQUEST = ["churn"]
 
 # The part, the figure that is divided, the figure that divides it, and the goal.
@@ -43,7 +35,7 @@ RATIOS = {
     "memory_100k_vs_redis": ("footprint", "memory_100k_mib.redis", "memory_100k_mib.copyhold", 1),
     "restart_100k_vs_redis": ("footprint", "restart_100k_ms.redis", "restart_100k_ms.copyhold", 2),
     "put_1gib_vs_curl": ("transfers", "put_1gib_s.curl", "put_1gib_s.copyhold", 0.9),
-    "put_10mib_vs_hadoop_fs": ("transfers", "put_10mib_s.hadoop_fs", "put_10mib_s.copyhold", 5),
+    "put_10mib_vs_hadoop_fs": ("small_put", "put_10mib_s.hadoop_fs", "put_10mib_s.copyhold", 5),
     "pbg_vs_file_storage": ("pbg_speed", "edges.copyhold", "edges.file", 0.97),
     "ha_cycles_64_vs_zookeeper": ("failover", "cycles_64.copyhold", "cycles_64.zookeeper", 2),
     "ha_cycles_64_vs_etcd": ("failover", "cycles_64.copyhold", "cycles_64.etcd", 5),

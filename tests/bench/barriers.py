@@ -18,7 +18,7 @@ for ranks in (512, 4096):
             }
         )
 for transport in ("tcp", "tls"):
-    for _ in range(3):
+    for _ in range(3 if transport == "tcp" else 1):
         with Peers() as peers:
             target = peers.copyhold(transport)
             samples.add(f"barrier_8192.{transport}", target.run("barrier", "-c", 8192, "-s", 2))

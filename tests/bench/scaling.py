@@ -1,6 +1,5 @@
-"""Whether a request costs more on a fuller server, and how late a lease expires."""
+"""Whether a request costs more on a fuller server."""
 
-import contextlib
 import resource
 import time
 from functools import partial
@@ -11,8 +10,6 @@ from support.wire import Wire
 from bench.peers import Peers
 from bench.samples import Samples
 
-TTL_MS = 200
-
 
 def refusals_a_second(wire, path):
     """Of a lease that is in the way of others, which must be found and named."""
@@ -20,19 +17,6 @@ def refusals_a_second(wire, path):
     for _ in range(count):
         assert "has held" in wire.ask(acquire={"paths": [path]}).message
     return count / (time.perf_counter() - start)
-
-
-def lateness_ms(connect, waiter):
-    """From when the holder sent its last renewal, so it includes that trip and the grant's sync."""
-    with Wire(connect) as holder:
-        holder.open(ttl_ms=TTL_MS).ask(acquire={"paths": ["/expiring"]})
-        waiter.send(acquire={"paths": ["/expiring"]}, wait_ms=60_000)
-        renewed = time.perf_counter()
-        holder.ask(renew={})
-        token = waiter.answer().grant.token
-        late_ms = (time.perf_counter() - renewed) * 1000 - TTL_MS
-    waiter.ask(release={"token": token})
-    return late_ms
 
 
 def measure_fullness(peers, samples):
@@ -69,18 +53,9 @@ def measure_queues(peers, samples):
     )
 
 
-def measure_expiry(peers, samples):
-    connect = peers.copyhold().server.connect
-    with contextlib.closing(Wire(connect).open(ttl_ms=600_000)) as waiter:
-        late_ms = sorted(lateness_ms(connect, waiter) for _ in range(200))
-    samples.add("expiry_late_ms.least", late_ms[0])
-    samples.add("expiry_late_ms.p50", late_ms[100])
-    samples.add("expiry_late_ms.p99", late_ms[197])
-
-
 resource.setrlimit(resource.RLIMIT_NOFILE, 2 * resource.getrlimit(resource.RLIMIT_NOFILE)[1:])
 samples = Samples()
-for measure in (measure_fullness, measure_queues, measure_expiry):
+for measure in (measure_fullness, measure_queues):
     with Peers() as peers:
         measure(peers, samples)
 samples.print()

@@ -1,37 +1,14 @@
-"""Seconds for a guarded put to a real HDFS, and the command's memory on a 4 GiB file."""
+"""Seconds for a guarded put of 1 GiB to a real HDFS, and the command's memory on a 4 GiB file."""
 
 import os
 import subprocess
-import time
 from functools import partial
 
-from support.cluster import BUILD
 from support.hdfs import Hdfs
 
 from bench.peers import Peers
 from bench.samples import Samples
-
-MIB = 1024 * 1024
-COPYHOLD = BUILD / "bin" / "copyhold"
-
-
-def random_file(path, mib):
-    block = os.urandom(MIB)
-    with path.open("wb") as file:
-        for _ in range(mib):
-            file.write(block)
-        os.fsync(file.fileno())
-    return path
-
-
-def seconds_to_upload(hdfs, source, *command):
-    start = time.perf_counter()
-    subprocess.run(command, check=True, capture_output=True)
-    took = time.perf_counter() - start
-    assert hdfs.size("/bench/file") == source.stat().st_size
-    hdfs.delete("/bench/file")
-    os.sync()
-    return took
+from bench.uploads import COPYHOLD, MIB, random_file, seconds_to_upload
 
 
 def peak_mib(folder, *words):
@@ -46,18 +23,12 @@ with Peers() as peers, Hdfs({"dfs.blocksize": str(128 * MIB)}) as hdfs:
     os.environ.update(hdfs.env, COPYHOLD_CONNECT=str(peers.copyhold("tls").server.connect))
     hdfs.mkdir("/bench")
     folder, url = peers.folder(), hdfs.hdfs_url("/bench/file")
-    small, large = random_file(folder / "small", 10), random_file(folder / "large", 1024)
+    large = random_file(folder / "large", 1024)
     create = hdfs.target("/bench/file", "CREATE", createflag="create,sync_block")
     curl = ["curl", "-fsSL", "-T", large, f"http://{hdfs.web_addresses[0]}{create}"]
     upload = partial(seconds_to_upload, hdfs)
 
     samples = Samples()
-    samples.interleave(
-        {
-            "put_10mib_s.copyhold": partial(upload, small, COPYHOLD, "put", small, url),
-            "put_10mib_s.hadoop_fs": partial(upload, small, "hadoop", "fs", "-put", small, url),
-        }
-    )
     samples.interleave(
         {
             "put_1gib_s.copyhold": partial(upload, large, COPYHOLD, "put", large, url),

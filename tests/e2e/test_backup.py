@@ -59,7 +59,7 @@ def test_a_restored_server_waits_then_carries_on(
 
     config.write_text("max_ttl = 500ms")
     server.restart()
-    copyhold("acquire", "/any")
+    copyhold("lock", "/any", "--", "true")
     config.write_text("")
     server.restart()
     assert int(copyhold("acquire", "/unknown-to-the-backup", "--wait=0").stdout) > later
