@@ -213,7 +213,18 @@ static enum status add_webhdfs(void *target, const char *label, const char *valu
     return status;
 }
 
+static enum status set_format(void *target, const char *label, const char *value,
+                              struct error *error)
+{
+    (void)target, (void)label;
+    if (strcmp(value, "1") != 0)
+        return error_set(error, STATUS_CONFIG,
+                         "this release reads format 1, not \"%s\"; run a newer copyhold-server", value);
+    return STATUS_OK;
+}
+
 static const struct setting SETTINGS[] = {
+    {"server", "format", set_format},
     {"server", "state", set_state},
     {"server", "listen", set_listen},
     {"server", "advertise", add_advertised, .repeatable = true},

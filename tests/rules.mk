@@ -2,6 +2,8 @@
 
 VENV := $(BUILD)/venv
 PYTEST = COPYHOLD_BUILD=$(abspath $(BUILD)) $(VENV)/bin/python -m pytest
+# Each worker may start an HDFS of its own.
+IN_PARALLEL ?= -n 2 --dist loadfile
 
 # Each tests/unit/test_*.c is a program. The other files there are support that any may use.
 UNIT_SOURCES := $(wildcard tests/unit/test_*.c)
@@ -24,10 +26,10 @@ test-unit: ## Run the unit tests, under ASan and UBSan
 	$Qset -e; for test in $(UNIT_TESTS); do $$test; done
 
 test-e2e: test-programs ## Run the end-to-end tests; ARGS='-k word' picks some
-	$Q$(PYTEST) tests/e2e -q -m 'not slow' $(ARGS)
+	$Q$(PYTEST) tests/e2e -q $(IN_PARALLEL) -m 'not slow' $(ARGS)
 
 test-slow: test-programs hdfs-deps ## Run the end-to-end tests that are too slow for `make test`
-	$Q$(PYTEST) tests/e2e -q -m slow $(ARGS)
+	$Q$(PYTEST) tests/e2e -q $(IN_PARALLEL) -m slow $(ARGS)
 
 test-programs: all
 	$Q$(INSTALL_DEPS) test stores

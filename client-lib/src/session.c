@@ -72,7 +72,7 @@ static void describe_process(copyhold_session *session, const char *program)
     if (login || (login = api_variable("LOGNAME")))
         api_copy_label(session->login, sizeof session->login, login);
     else
-        snprintf(session->login, sizeof session->login, "%u", (unsigned)geteuid());
+        snprintf(session->login, sizeof session->login, "uid-%u", (unsigned)geteuid());
     launcher_allocation(session->allocation, sizeof session->allocation);
 
     wire__process__init(&session->process);

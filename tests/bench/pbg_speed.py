@@ -15,7 +15,7 @@ from support.pbg import ENTITY, PARTITIONS, Pbg
 from bench.peers import Peers
 from bench.samples import Samples
 
-ENTITIES, EDGES, EPOCHS = 200_000, 1_600_000, 5
+ENTITIES, EDGES, EPOCHS = 200_000, 2_400_000, 5
 
 SETTINGS = {
     "relations": [{"name": "all", "lhs": ENTITY, "rhs": ENTITY, "operator": "complex_diagonal"}],

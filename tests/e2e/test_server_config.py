@@ -50,6 +50,7 @@ def test_a_reload_applies_limits_however_the_file_was_saved(copyhold, server, co
         ("[limit]\nleases = 5\n", 'the nearest is "leases" in [limits]'),
         ("max_ttl = soon\n", 'line 1: max_ttl: "soon" is not a duration'),
         ("[limits]\nleases = 1,000\n", 'line 2: leases: "1,000" is not a number'),
+        ("format = 2\n", "run a newer copyhold-server"),
         ("tls = maybe\n", "neither on nor off"),
         ("tls = on\ntls = off\n", "line 2: tls was set on line 1"),
         ("state = here\n", "not an absolute path"),

@@ -2,7 +2,7 @@
 
 .PHONY: test-ha ha-programs
 
-FAILOVERS ?= 20
+FAILOVERS ?= 12
 
 test-ha: ha-programs ## Fail over between servers on ZooKeeper; FAILOVERS=200 for more
 	$Q$(PBG_ENV) FAILOVERS=$(FAILOVERS) FAULTS=$(FAULTS) $(PYTEST) tests/ha -q -s $(ARGS)

@@ -112,6 +112,18 @@ def test_a_backup_of_it_restores(server, copyhold, tmp_path):
         assert Copyhold(lone.connect, tmp_path)("current", tmp_path / "run").stdout == "7\n"
 
 
+@pytest.mark.parametrize("frozen", ROOT.glob("tests/formats/*/znodes.json"), ids=lambda f: f.parent.name)
+def test_what_each_release_stored_opens(zookeeper, znodes, tmp_path, frozen):
+    servers = Servers([LOOPBACK], tmp_path, zookeeper)
+    for name, data in json.loads(frozen.read_text()).items():
+        znodes.create(f"{servers.chroot}/copyhold{name}", bytes.fromhex(data), makepath=True)
+    with servers:
+        copyhold = Copyhold(servers.connect, tmp_path)
+        versions = copyhold.json("versions", "/mnt/run")["versions"]
+        assert [(each["version"], each["pins"]) for each in versions] == [(1, 1), (2, 0)]
+        copyhold("release", frozen.with_name("token").read_text().strip())
+
+
 def test_a_build_without_zookeeper_says_so(zookeeper, tmp_path):
     """It relinks the objects that are there."""
     program = tmp_path / "copyhold-server"

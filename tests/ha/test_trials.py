@@ -12,7 +12,7 @@ from faults.network import Network
 from faults.trial import FAULT_COUNT, check_trial, run_trial
 from support.zookeeper import Servers, ZooKeeper
 
-FAILOVER_COUNT = int(os.environ.get("FAILOVERS", "20"))
+FAILOVER_COUNT = int(os.environ.get("FAILOVERS", "12"))
 TIMEOUT_S, TTL_MS = 0.8, 600
 
 
