@@ -219,7 +219,8 @@ static enum status set_format(void *target, const char *label, const char *value
     (void)target, (void)label;
     if (strcmp(value, "1") != 0)
         return error_set(error, STATUS_CONFIG,
-                         "this release reads format 1, not \"%s\"; run a newer copyhold-server", value);
+                         "this release reads format 1, not \"%s\"; run a newer copyhold-server",
+                         value);
     return STATUS_OK;
 }
 

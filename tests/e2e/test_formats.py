@@ -46,12 +46,16 @@ def test_the_state_directory_and_the_connect_files(frozen):
         assert frozen.versions() == [(1, "published", 1), (2, "current", 0)]
         assert frozen("fetch", "run", "copy", "--connect", "alice.connect") == "2\n"
         assert (frozen.folder / "copy/model:final").read_text() == "weights 2\n"
-        assert frozen("get", "--sealed", "plain", "-", "--connect", "admin.connect") == "weights 2\n"
+        assert (
+            frozen("get", "--sealed", "plain", "-", "--connect", "admin.connect") == "weights 2\n"
+        )
         frozen("get", "dirty", "-", code=65)
         frozen("put", "plain", "other", "--connect", "alice.connect", code=77)
         assert json.loads(frozen("jobs", "--json"))["jobs"][0]["ranks"][0]["host"] == "head"
         assert "from 1 to 2" in frozen("history")
-        frozen("once", "--job=train", "--rank=0", "--world=1", "--restart=1", "prepare", "--", "false")
+        frozen(
+            "once", "--job=train", "--rank=0", "--world=1", "--restart=1", "prepare", "--", "false"
+        )
         frozen("release", token)
         assert int(frozen("acquire", "detached")) > int(token)
 

@@ -50,6 +50,8 @@ def test_links_and_make_targets_exist(page):
         target = page.parent / name if name else page
         assert target.exists(), name
         assert not anchor or anchor in anchors(target), (name, anchor)
-    rules = "".join(path.read_text() for path in [ROOT / "Makefile", *ROOT.glob("[cdt]*/**/rules.mk")])
+    rules = "".join(
+        path.read_text() for path in [ROOT / "Makefile", *ROOT.glob("[cdt]*/**/rules.mk")]
+    )
     for target in re.findall(r"(?:`|^ {4}|^)make ([a-z][a-z-]*)\b(?=`|$| +[#A-Z])", text, re.M):
         assert re.search(rf"^{target}:", rules, re.M), target

@@ -2,10 +2,12 @@
 
 import contextlib
 import struct
+from pathlib import Path
 
 import pytest
 from support.admin import run_server
 from support.cluster import Copyhold, Server, wait_until
+from support.processes import state_of
 from support.proxy import framed
 from support.trees import in_namespaces
 from support.wire import Wire
@@ -87,6 +89,24 @@ def test_another_host_needs_takeover(server, copyhold):
     server.kill()
     script = 'hostname elsewhere; exec copyhold-server --state "$1"'
     assert "--takeover" in in_namespaces(copyhold, script, server.state, code=73).stderr
+
+
+def test_a_slow_disk_holds_up_no_renewal(tmp_path):
+    def is_syncing():
+        threads = Path(f"/proc/{server.process.pid}/task").iterdir()
+        return "t" in [state_of(thread.name) for thread in threads]
+
+    delay = "-e", "trace=fdatasync", "-e", "inject=fdatasync:delay_enter=2s"
+    strace = "strace", "-D", "-f", "--seccomp-bpf", "-o", "/dev/null", *delay
+    with Server(tmp_path / "state") as server:
+        Wire(server.connect).open().close()  # Making the ledger takes many syncs.
+    with Server(server.state, wrapper=strace) as server, Wire(server.connect) as wire:
+        wire.open()
+        for turn in range(2):  # Each thread has a turn at the write.
+            wire.send(acquire={"paths": [f"/{turn}"]})
+            wait_until(is_syncing, "the write to begin")
+            assert wire.ask(renew={}).HasField("standing")
+            assert wire.answer().HasField("grant")
 
 
 def test_a_full_disk_ends_the_server_and_loses_nothing_acknowledged(tmp_path):

@@ -112,7 +112,9 @@ def test_a_backup_of_it_restores(server, copyhold, tmp_path):
         assert Copyhold(lone.connect, tmp_path)("current", tmp_path / "run").stdout == "7\n"
 
 
-@pytest.mark.parametrize("frozen", ROOT.glob("tests/formats/*/znodes.json"), ids=lambda f: f.parent.name)
+@pytest.mark.parametrize(
+    "frozen", ROOT.glob("tests/formats/*/znodes.json"), ids=lambda f: f.parent.name
+)
 def test_what_each_release_stored_opens(zookeeper, znodes, tmp_path, frozen):
     servers = Servers([LOOPBACK], tmp_path, zookeeper)
     for name, data in json.loads(frozen.read_text()).items():
