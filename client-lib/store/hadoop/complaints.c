@@ -95,8 +95,9 @@ enum status complaints_judge(const char *complaints, const char *command, int ex
         const char *tail = complaints + length - MIN(length, 600);
         while ((*tail & 0xC0) == 0x80)
             tail++;
+        bool ends_line = length > 0 && complaints[length - 1] == '\n';
         return error_set(error, STATUS_IO, "`hadoop fs -%s` exited with %d: %.*s", command,
-                         exit_status, (int)strlen(tail) - (length > 0), tail);
+                         exit_status, (int)strlen(tail) - ends_line, tail);
     }
     while (complaint) {
         const char *end = complaint + strcspn(complaint, "\n");
