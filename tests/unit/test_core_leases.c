@@ -302,8 +302,8 @@ static void each_limit_is_refused_by_name(void **state)
     t->settings.quotas[QUOTA_WAITERS] = 1;
     assert_null(exclusive(t, B, "/1"));
     expect_error(exclusive(t, C, "/1"), STATUS_INVALID, "limit of 1 waiters");
-    t->settings.quotas[QUOTA_MEMORY] = 50000;
-    expect_error(exclusive(t, C, "/c"), STATUS_INVALID, "limit of 50000 bytes of memory");
+    t->settings.quotas[QUOTA_MEMORY] = 30000;
+    expect_error(exclusive(t, C, "/c"), STATUS_INVALID, "limit of 30000 bytes of memory");
     t->settings.quotas[QUOTA_MEMORY] = 0;
     t->settings.quotas[QUOTA_LEASES] = 1;
     expect_error(exclusive(t, C, "/c"), STATUS_INVALID, "limit of 1 leases");

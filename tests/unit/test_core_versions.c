@@ -251,7 +251,11 @@ static void pins_and_the_pointer_defer_a_drop(void **state)
 
     expect_error(ASK(t, A, 0, DROPPED, dropped, Dropped, .version_id = first), STATUS_INCOMPLETE,
                  "/s/v1/f");
-    write_file(t, A, "/s/v1/f", ABSENT, 0);
+    uint64_t token = hold(t, A, "/s/v1/f");
+    expect_error(commit(t, A, token, "/s/v1/f", SEALED, 0), STATUS_CONFLICT, "being dropped");
+    expect_ok(ASK(t, A, 0, COMMIT, commit, Commit, .token = token, .dropping = first,
+                  .changes = change(t, "/s/v1/f", ABSENT, token), .n_changes = 1));
+    finish(t, A, token);
     assert_true(
         expect_ok(ASK(t, A, 0, DROPPED, dropped, Dropped, .version_id = first))->outcome->done);
     assert_false(
