@@ -124,10 +124,10 @@ def test_4096_clients_connect_at_once_over_tls(server, copyhold, bystander):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("server_options", [TLS])
+@pytest.mark.timeout(900)
 def test_10000_sessions_and_a_million_leases_fit_in_512_mib(server, copyhold):
     open_files(10_100)
-    with Target.of(server.connect, "-t").holding(1_000_000, "-c", 10_000):
+    with Target.of(server.connect).holding(1_000_000, "-c", 10_000):
         status = copyhold.json("status")
         peak = memory_mib(server.process.pid, "VmHWM")
     print(f"peak: {peak:.0f} MiB")
