@@ -48,7 +48,7 @@ class Page:
 
     def sign_in(self, connect_file):
         self.type("token", setting(connect_file, "token") + "\n")
-        self.shows("sessions")
+        self.shows("expired")
 
     def photograph(self, name):
         (BUILD / "screenshots").mkdir(exist_ok=True)
@@ -157,7 +157,7 @@ def test_it_needs_a_token_and_shows_only_what_its_user_may_see(page, copyhold, a
     copyhold("acquire", "/secret/plan")
     alice = add_user("alice", "--write", "/alice")
     alice("acquire", "/alice/model")
-    assert "sessions" not in page.all("body")[0]
+    assert "expired" not in page.all("body")[0]
     page.type("token", "0" * 64 + "\n")
     page.shows("does not know this token")
     page.sign_in(alice.connect)
