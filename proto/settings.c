@@ -248,9 +248,21 @@ enum status settings_load(const char *path, struct buffer *text, struct error *e
     return STATUS_OK;
 }
 
+/* Whether `value` is read back as it is, when it stands between two of `quote`. */
+static bool survives(const char *value, const char *quote, struct buffer *text)
+{
+    struct buffer line = {0};
+    buffer_printf(&line, "= %s%s%s", quote, value, quote);
+    const char *read = line.failed ? NULL : bare_value(trim(line.bytes) + 1);
+    bool same = read && strcmp(read, value) == 0;
+    text->failed |= line.failed;
+    buffer_free(&line);
+    return same;
+}
+
 void settings_write(struct buffer *text, const char *key, const char *value)
 {
-    const char *quote = !strpbrk(value, " \t#;") ? "" : strchr(value, '"') ? "'" : "\"";
+    const char *quote = survives(value, "", text) ? "" : survives(value, "\"", text) ? "\"" : "'";
     buffer_printf(text, "%s = %s%s%s\n", key, quote, value, quote);
 }
 

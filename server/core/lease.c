@@ -382,8 +382,9 @@ void leases_end_with_session(struct core *core, struct session *session, const c
     int events = 0;
     while (!list_is_empty(&session->leases) || !list_is_empty(&session->ending)) {
         bool is_ending = list_is_empty(&session->leases);
-        struct lease *lease =
-            LIST_FIRST(is_ending ? &session->ending : &session->leases, struct lease, in_session);
+        struct list *first = is_ending ? session->ending.next : session->leases.next;
+        /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): a freed lease has left the list. */
+        struct lease *lease = CONTAINER(first, struct lease, in_session);
         if (loss && !is_ending && events++ < MAX_EVENTS)
             record_loss(core, lease, loss);
         lease_let_go(core, lease);

@@ -68,6 +68,8 @@ def mrr_of(evaluation):
 class Pbg:
     def __init__(self, connect, scratch, settings=(), env=()):
         self.scratch = scratch
+        # Not in `scratch`: torch makes sockets in $TMPDIR, and their paths must fit in 107 bytes.
+        self.homes = tempfile.TemporaryDirectory(prefix="pbg-", ignore_cleanup_errors=True)
         self.settings = SETTINGS | dict(settings)
         self.copyhold = Copyhold(connect, scratch)
         search_path = os.pathsep.join([BINDING_ENV["PYTHONPATH"], os.environ["PYTHONPATH"]])
@@ -76,7 +78,7 @@ class Pbg:
 
     def start(self, command, *words, fault=None, seed=0, env=(), **settings):
         """`fault` is the name of a function in the config file, then its arguments."""
-        home = Path(tempfile.mkdtemp(dir=self.scratch, prefix=f"{command}-"))
+        home = Path(tempfile.mkdtemp(dir=self.homes.name, prefix=f"{command}-"))
         test = {"settings": self.settings | settings, "fault": fault, "seed": seed}
         env = {"PBG_TEST": json.dumps(test, default=str), "TMPDIR": str(home), **dict(env)}
         module = f"torchbiggraph.{MODULES[command]}"
@@ -108,6 +110,7 @@ class Pbg:
     def close(self):
         for process in self.copyhold.started:
             kill(process)
+        self.homes.cleanup()
 
 
 def error_of(process):
