@@ -20,6 +20,7 @@ static int wake_pipe[2] = {-1, -1};
 static atomic_int interruption;
 static atomic_llong interrupted_ms;
 static atomic_bool diverting;
+static atomic_bool has_diverted;
 static atomic_uint diverted_set; /* One bit for each signal number. */
 
 static void wake(int number)
@@ -33,6 +34,9 @@ static void wake(int number)
 
 static void on_signal(int number)
 {
+    /* A scheduler signals the program too, which may have saved its work and left by now. */
+    if (!diverting && has_diverted && (number == SIGUSR1 || number == SIGUSR2))
+        return;
     if (diverting)
         diverted_set |= 1U << number;
     else if (interruption && now_ms() - interrupted_ms > INSIST_AFTER_MS)
@@ -98,6 +102,7 @@ void signals_interrupt(int number)
 void signals_divert(bool diverted)
 {
     diverting = diverted;
+    has_diverted = true;
 }
 
 int signals_take(void)

@@ -184,6 +184,7 @@ def test_hold_keeps_a_finished_rank_until_all_are_done(copyhold, tmp_path):
     tasks = srun(copyhold, "ab", "--hold", "--", "sh", "-c", script)
     wait_until(lambda: '"exec: finished" has waited' in copyhold("jobs").stdout, "rank 0 to wait")
     assert tasks[0].poll() is None
+    tasks[0].send_signal(signal.SIGUSR1)  # A scheduler's warning, too late for the program.
     (tmp_path / "go").touch()
     finish(tasks)
 
