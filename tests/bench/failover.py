@@ -1,4 +1,4 @@
-"""Seconds from the loss of the active server to the next grant, and cycles a second on ZooKeeper."""
+"""Seconds from the active server's loss to the next grant, and cycles a second on ZooKeeper."""
 
 import time
 from functools import partial

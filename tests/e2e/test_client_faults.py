@@ -6,6 +6,7 @@ import socket
 
 import pytest
 from support.cluster import Server
+from support.processes import pause
 from support.proxy import Proxy, addresses, framed, protocol, with_addresses
 from support.puppet import LONG_MS
 
@@ -138,7 +139,7 @@ def test_first_connection_waits_for_the_server_and_says_so(puppet, server):
 
 def test_trying_once_waits_for_a_server_that_is_only_slow(puppet, server):
     client = puppet()
-    server.process.send_signal(signal.SIGSTOP)
+    pause(server.process)
     client.send("acquire", 0, PATH).process.says("has not answered")
     server.process.send_signal(signal.SIGCONT)
     client.answer()
@@ -158,7 +159,7 @@ def test_session_outlives_a_new_key_that_its_connect_file_names(puppet, server):
     client = puppet()
     token = client.acquire(PATH)
     before = server.connect.read_text()
-    client.process.send_signal(signal.SIGSTOP)
+    pause(client.process)
     server.kill()
     (server.state / "tls.pem").unlink()
     server.start()

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 from support.cluster import BUILD, ROOT, Copyhold, Server
+from support.processes import pause
 from support.puppet import LONG_MS
 
 PATH = "/no-such/checkpoint"
@@ -21,7 +22,7 @@ def test_waiter_that_was_stopped_past_its_ttl_is_passed_over(puppet):
     a.sees("waiting", 1)
     c.send("acquire", LONG_MS, PATH)
     a.sees("waiting", 2)
-    b.process.send_signal(signal.SIGSTOP)
+    pause(b.process)
     a.sees("waiting", 1)
     a("release", token)
     assert int(c.answer()) > token

@@ -7,6 +7,7 @@ import signal
 import sys
 
 import pytest
+from support.processes import pause
 from support.trees import in_namespaces, litter, make_file, make_tree, read_tree, states
 
 SHORT_COPY = ["--", "sh", "-c", 'head -c 3 "$0" > "$1"', "{src}", "{dst}"]
@@ -203,7 +204,7 @@ def test_the_later_bytes_stand_when_a_stopped_writer_goes_on(
 ):
     stale = copyhold.start("put", "--ttl", "2s", source, shared / "f", *gate.command)
     gate.wait()
-    stale.send_signal(signal.SIGSTOP)
+    pause(stale)
     copyhold("put", make_file(tmp_path / "later", "later"), shared / "f")
     gate.open()
     stale.send_signal(signal.SIGCONT)

@@ -220,11 +220,11 @@ def test_a_trash_folder_that_was_asked_for_twice_is_not_used(
 ):
     """Or its first request, and then a repeat of a rename into it, could remove a later file."""
     hdfs_proxy.on("MKDIRS", lambda _: None, times=1)
-    copyhold("rm", hdfs_proxy.url(stored))
+    copyhold("rm", hdfs_proxy.url(stored["path"]))
     unanswered, (removal,) = hdfs_proxy.seen("MKDIRS")[0], hdfs_proxy.seen("RENAME")
     (tmp_path / "later").write_text("later")
-    copyhold("put", tmp_path / "later", hdfs.webhdfs_url(stored))
+    copyhold("put", tmp_path / "later", hdfs.webhdfs_url(stored["path"]))
 
     assert unanswered.forward().status == 200
     removal.forward()
-    assert hdfs.read(stored) == b"later"
+    assert hdfs.read(stored["path"]) == b"later"

@@ -22,6 +22,12 @@ def state_of(pid):
     return None if state in "ZX" else state
 
 
+def pause(process):
+    """Some threads may run on for a while after SIGSTOP has been sent."""
+    process.send_signal(signal.SIGSTOP)
+    os.waitid(os.P_PID, process.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
+
+
 def children_of(pid):
     """Their pids, by name."""
     found = {}

@@ -151,7 +151,6 @@ static void connect_all(void)
         SSL_CTX_set_read_ahead(tls, 1);
     }
     run.epoll = epoll_create1(0);
-    run.clients = calloc(run.plan.clients, sizeof *run.clients);
     for (uint32_t rank = 0; rank < run.plan.clients; rank++)
         greet(rank);
     while (run.busy > 0)
@@ -211,6 +210,9 @@ int main(int count, char **words)
     getrlimit(RLIMIT_NOFILE, &files);
     setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
     signal(SIGPIPE, SIG_IGN);
+    run.clients = calloc(run.plan.clients, sizeof *run.clients);
+    if (!run.clients)
+        die("no memory for %" PRIu32 " clients", run.plan.clients);
     connect_all();
 
     int64_t start_ns = now_ns();

@@ -33,7 +33,7 @@ bool task_publish_share(struct task *task, copyhold_job *job, int64_t number)
     const char *sources[MOST_FILES] = {0};
     int rank = job ? copyhold_job_rank(job) : 0, count = (int)random_between(1, MOST_FILES);
     uint64_t attempt = job ? copyhold_job_attempt(job) : ++last_lone_attempt;
-    for (int i = 0; i < count; i++) {
+    for (int i = 0; i < count && i < MOST_FILES; i++) {
         struct content *content = content_fresh();
         content->share.attempt = attempt;
         content->share.rank = rank;
