@@ -6,6 +6,7 @@
 #include "proto/json.h"
 #include "proto/text.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -162,10 +163,11 @@ enum status manifest_parse(struct arena *arena, const char *origin, const char *
     json_t *root;
     if (!json_parse(text, length, JSON_REJECT_DUPLICATES, &root, &failure))
         return error_no_memory(error);
+    errno = 0; /* The only sign that json_unpack() failed for want of memory. */
     const char *fault = root ? parse_document(arena, root, manifest)
                              : arena_printf(arena, "line %d: %s", failure.line, failure.text);
     json_decref(root);
-    if (arena->failed)
+    if (arena->failed || (fault && errno == ENOMEM))
         return error_no_memory(error);
     if (fault)
         return error_set(error, STATUS_INCOMPLETE, "cannot use the manifest %s: %s", origin, fault);
