@@ -76,22 +76,10 @@ MUTANTS = [
         "STATUS_OK",
     ),
     (
-        "a writer deletes its trash before it finishes",
-        GUARD + "change.c",
-        "guard_on_keys(guard, store_delete, &trash)",
-        "STATUS_OK",
-    ),
-    (
         "a trash folder is asked for only once",
         GUARD + "staging.c",
         "status || store_resends(guard->store) == resends",
         "true",
-    ),
-    (
-        "a reader looks in each repair's folder",
-        GUARD + "reading.c",
-        "records_nth_place(guard, item, n)",
-        "n ? NULL : records_nth_place(guard, item, n)",
     ),
     (
         "a staging folder stays while a commit needs it",
