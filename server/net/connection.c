@@ -13,6 +13,8 @@
 
 enum {
     FRAMES_IN_A_TURN = 64,
+    /* The rest of a stampede waits for the next turn, so that renewals are answered between. */
+    HANDSHAKES_IN_A_TURN = 64,
     /* Past this, requests wait in the kernel until the client has read some replies. */
     MAX_OWED_BYTES = 1024 * 1024,
     /* Likewise past this, until the ledger has taken what they changed. */
@@ -319,6 +321,8 @@ static void on_ready(uv_poll_t *poll, int result, int events)
         return;
     }
     bool handshaking = connection->tls && !SSL_is_init_finished(connection->tls);
+    if (handshaking && connection->net->handshakes++ >= HANDSHAKES_IN_A_TURN)
+        return;
     if (events & UV_WRITABLE)
         write_some(connection);
     if ((events & UV_READABLE || handshaking) && may_read(connection))

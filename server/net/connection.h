@@ -20,6 +20,7 @@ struct net {
     struct map accounts;   /* By user. */
     size_t connection_count;
     size_t max_connections;
+    size_t handshakes; /* Steps of them, in this turn of the loop. */
     uv_timer_t sweep; /* Ends strangers that linger. */
     uv_idle_t busy;   /* Keeps the loop from sleeping while `unflushed` has work. */
     char chunk[NET_CHUNK_BYTES];

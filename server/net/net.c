@@ -168,6 +168,7 @@ static void stay_awake(uv_idle_t *idle)
 
 void net_flush(struct net *net)
 {
+    net->handshakes = 0;
     /* Each gets one turn. One that needs another goes behind the mark. */
     struct list mark;
     list_append(&net->unflushed, &mark);
