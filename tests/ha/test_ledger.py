@@ -117,8 +117,12 @@ def test_a_backup_of_it_restores(server, copyhold, tmp_path):
 )
 def test_what_each_release_stored_opens(zookeeper, znodes, tmp_path, frozen):
     servers = Servers([LOOPBACK], tmp_path, zookeeper)
+    home = f"{servers.chroot}/copyhold"
     for name, data in json.loads(frozen.read_text()).items():
-        znodes.create(f"{servers.chroot}/copyhold{name}", bytes.fromhex(data), makepath=True)
+        znodes.create(home + name, bytes.fromhex(data), makepath=True)
+    # The epoch is kept as that znode's version, which only writes can raise.
+    for _ in range(json.loads(znodes.get(f"{home}/head")[0])["epoch"]):
+        znodes.set(f"{home}/epoch", b"")
     with servers:
         copyhold = Copyhold(servers.connect, tmp_path)
         versions = copyhold.json("versions", "/mnt/run")["versions"]
