@@ -21,8 +21,8 @@ struct net {
     size_t connection_count;
     size_t max_connections;
     size_t handshakes; /* Steps of them, in this turn of the loop. */
-    uv_timer_t sweep; /* Ends strangers that linger. */
-    uv_idle_t busy;   /* Keeps the loop from sleeping while `unflushed` has work. */
+    uv_timer_t sweep;  /* Ends strangers that linger. */
+    uv_idle_t busy;    /* Keeps the loop from sleeping while `unflushed` has work. */
     char chunk[NET_CHUNK_BYTES];
 };
 
