@@ -16,7 +16,7 @@ enum {
     STRANGER_MS = 10 * 1000,
     /* More for each other stranger. To drop the slowest of a stampede would only bring them back.
      */
-    STAMPEDE_MS = 5,
+    STAMPEDE_MS = 15,
     SWEEP_MS = 1000,
     OWN_FILES = 32,            /* For the ledger, the loop and the listeners. */
     RESERVED_CONNECTIONS = 16, /* For administrators, and for sessions that reconnect. */
