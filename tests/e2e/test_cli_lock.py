@@ -160,6 +160,17 @@ def test_a_server_restart_costs_a_pause(copyhold, server, tmp_path):
     holder.ends(0)
 
 
+def test_a_pause_is_announced_even_if_the_server_answers_before_the_lease_runs_out(
+    copyhold, server, tmp_path
+):
+    holder, pids = hold(copyhold, tmp_path, "--ttl", "4s")
+    server.process.send_signal(signal.SIGSTOP)
+    wait_until(lambda: state_of(pids[0]) == "T", "the group to stop")
+    server.process.send_signal(signal.SIGCONT)
+    holder.says("the program is stopped")
+    holder.says("the program continues")
+
+
 def test_a_doubt_that_outlasts_the_wait_exits_69(copyhold, server, tmp_path):
     holder, pids = hold(copyhold, tmp_path, "--ttl", "1s", "--wait", "500ms")
     server.kill()

@@ -14,11 +14,23 @@ enum { LONGEST_SLEEP_MS = 50, SHORTEST_LEAD_MS = 5, LONGEST_LEAD_MS = 500 };
 
 static void note_doubt(struct minder *minder, copyhold_state state)
 {
-    if (state == COPYHOLD_IN_DOUBT && !minder->doubted_since_ms) {
-        minder->doubted_since_ms = now_ms();
-        output_notice("the lease is in doubt: the program is stopped until the server answers");
-    } else if (state == COPYHOLD_VALID && minder->doubted_since_ms) {
+    if (state == COPYHOLD_VALID)
         minder->doubted_since_ms = 0;
+    else if (!minder->doubted_since_ms)
+        minder->doubted_since_ms = now_ms();
+}
+
+/* The group is stopped ahead of the doubt, so there can be a pause that the lease never shows. */
+static void announce_pause(struct minder *minder, copyhold_state state)
+{
+    struct leash *leash = minder->watchdog->leash;
+    bool was_stopped = atomic_exchange(&leash->was_stopped, false);
+    if (!minder->paused && (was_stopped || state == COPYHOLD_IN_DOUBT)) {
+        minder->paused = true;
+        output_notice("the lease is in doubt: the program is stopped until the server answers");
+    }
+    if (minder->paused && state == COPYHOLD_VALID && now_ms() < leash->run_until_ms) {
+        minder->paused = false;
         output_notice("the lease has survived: the program continues");
     }
 }
@@ -39,10 +51,13 @@ static void follow(struct minder *minder)
         leash->run_until_ms = until_ms;
         watchdog_wake(minder->watchdog);
     }
-    note_doubt(minder, state);
-    if (state == COPYHOLD_ENDED)
+    if (state == COPYHOLD_ENDED) {
         minder->verdict = COPYHOLD_LOST;
-    else if (minder->doubted_since_ms && now_ms() - minder->doubted_since_ms >= minder->patience_ms)
+        return;
+    }
+    note_doubt(minder, state);
+    announce_pause(minder, state);
+    if (minder->doubted_since_ms && now_ms() - minder->doubted_since_ms >= minder->patience_ms)
         minder->verdict = COPYHOLD_UNREACHABLE;
 }
 
@@ -60,6 +75,7 @@ copyhold_status minder_start(struct minder *minder)
 {
     minder->verdict = COPYHOLD_OK;
     minder->doubted_since_ms = 0;
+    minder->paused = false;
     minder->lead_ms = SHORTEST_LEAD_MS;
     follow(minder);
     int cause = pipe2(minder->quit, O_CLOEXEC) < 0 ? errno : 0;

@@ -16,6 +16,7 @@ struct minder {
     int quit[2];              /* A pipe. Closing its writing end stops the thread. */
     int64_t lead_ms;          /* The group is stopped this long before the lease runs out. */
     int64_t doubted_since_ms; /* 0 while the lease is valid. */
+    bool paused;              /* The user has been told of a stop, and not yet of its end. */
     atomic_int verdict;       /* COPYHOLD_OK, until COPYHOLD_LOST or COPYHOLD_UNREACHABLE. */
 };
 

@@ -63,6 +63,7 @@ static void keep_watch(struct leash *leash, int socket)
             /* Every time round, in case someone else has continued it. */
             kill(-group, SIGSTOP);
             if (stopped != group) {
+                leash->was_stopped = true;
                 pull_anchor(&anchor);
                 anchor = plant_anchor(group);
             }

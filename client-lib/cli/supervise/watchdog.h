@@ -15,6 +15,7 @@ struct leash {
     atomic_int group;          /* The process group, or 0. */
     atomic_llong run_until_ms; /* The group is stopped from then, on the clock of now_ms(). */
     atomic_bool resume;        /* The terminal stopped the group: continue it when it may run. */
+    atomic_bool was_stopped;   /* Set by the watchdog as each pause begins. */
 };
 
 struct watchdog {
