@@ -6,6 +6,7 @@ pytest_plugins = [
     "support.binding",
     "support.fake_ssh",
     "support.hdfs_fixtures",
+    "support.network",
     "support.proxy",
     "support.puppet",
     "support.trees",

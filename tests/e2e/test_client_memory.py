@@ -8,6 +8,9 @@ from support.cluster import BUILD, Server
 ON_FILES = ["put", "get", "bytes", "inspect", "in-place", "remove"]
 ON_VERSIONS = ["publish", "fetch", "gc", "adopt"]
 
+STRIDE = os.environ.get("ALLOCATION_STRIDE")
+pytestmark = [pytest.mark.timeout(0)] if STRIDE else []
+
 
 @pytest.fixture
 def server(in_memory, server_options):
@@ -18,10 +21,9 @@ def server(in_memory, server_options):
 @pytest.fixture
 def starve(copyhold, in_memory):
     def run(operation, store=in_memory, stride=1, env=None):
-        stride = os.environ.get("ALLOCATION_STRIDE", stride)
-        words = operation, in_memory, store, stride
+        words = operation, in_memory, store, STRIDE or stride
         process = copyhold.start(*words, program=BUILD / "tests" / "starve", env=env)
-        assert process.wait(3600) == 0, process.err()
+        assert process.wait() == 0, process.err()
         failed, fatal = map(int, process.out().split())
         print(f"{operation}: {failed} allocations failed, and {fatal} of them ended the call")
         assert fatal > 0

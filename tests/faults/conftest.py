@@ -1,14 +1,7 @@
-"""A network, and one server in it."""
+"""One server, on a host of its own."""
 
 import pytest
-from faults.network import Network
 from faults.nodes import ServerNode
-
-
-@pytest.fixture
-def network():
-    with Network() as made:
-        yield made
 
 
 @pytest.fixture

@@ -8,18 +8,11 @@ import time
 import pytest
 from faults.clients import Clients
 from faults.nemesis import Nemesis
-from faults.network import Network
 from faults.trial import FAULT_COUNT, check_trial, run_trial
 from support.zookeeper import Servers, ZooKeeper
 
 FAILOVER_COUNT = int(os.environ.get("FAILOVERS", "12"))
 TIMEOUT_S, TTL_MS = 0.8, 600
-
-
-@pytest.fixture
-def network():
-    with Network() as made:
-        yield made
 
 
 @pytest.fixture

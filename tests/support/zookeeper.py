@@ -1,6 +1,6 @@
 """A real ZooKeeper ensemble, from Debian's jars, and Copyhold servers that keep their ledger in it.
 
-Both run on hosts of a faults.network.Network, or on LOOPBACK.
+Both run on hosts of a support.network.Network, or on LOOPBACK.
 """
 
 import contextlib
@@ -10,11 +10,11 @@ import subprocess
 import sys
 import uuid
 
-from faults.network import Host
 from faults.nodes import Node, ServerNode
 
 from support.cluster import wait_until
 from support.hdfs_install import QUICK_START, java_tool
+from support.network import Host
 
 LOOPBACK = Host("loopback", "127.0.0.1", ())
 JAR = "/usr/share/java/zookeeper.jar"

@@ -10,6 +10,8 @@ import os
 import subprocess
 from dataclasses import dataclass
 
+import pytest
+
 from support.cluster import clean_environment
 
 IS_ROOT = os.geteuid() == 0
@@ -113,3 +115,9 @@ class Network:
     def __exit__(self, *_):
         for namespace in self.namespaces:
             namespace.close()
+
+
+@pytest.fixture
+def network():
+    with Network() as made:
+        yield made
