@@ -100,13 +100,19 @@ static enum status shake_hands(struct link *link, struct error *error)
     if (check_pin(link, error))
         return error->status;
     link->state = LINK_OPEN;
+    link->has_shaken_hands = true;
     return STATUS_OK;
 }
 
 static enum status start_tls(struct link *link, struct error *error)
 {
-    if (!link->context && tls_context(TLS_client_method(), &link->context, error))
-        return error->status;
+    /* Short of memory, OpenSSL makes a context that lacks an algorithm, and does not say so. Only
+     * one that has worked is used again. */
+    if (!link->has_shaken_hands) {
+        SSL_CTX_free(link->context);
+        if (tls_context(TLS_client_method(), &link->context, error))
+            return error->status;
+    }
     link->tls = SSL_new(link->context);
     if (!link->tls)
         return tls_trouble(error);
@@ -237,4 +243,5 @@ void link_free(struct link *link)
     link_close(link);
     SSL_CTX_free(link->context);
     link->context = NULL;
+    link->has_shaken_hands = false;
 }

@@ -27,13 +27,14 @@ enum link_state {
 /* Starts zeroed. After any failure, call link_close(). */
 struct link {
     enum link_state state;
-    int fd;            /* Unless closed. */
-    const char *pin;   /* Lists what the server's key may hash to. NULL for no TLS. */
-    SSL_CTX *context;  /* Made at the first need, and kept. */
-    SSL *tls;          /* Works on memory, so that OpenSSL never raises SIGPIPE. */
-    struct buffer in;  /* Received, and not yet taken as frames. */
-    struct buffer out; /* Frames to send. */
-    struct buffer raw; /* With TLS: records to send. */
+    int fd;                /* Unless closed. */
+    const char *pin;       /* Lists what the server's key may hash to. NULL for no TLS. */
+    SSL_CTX *context;      /* Made at the first need, and kept. */
+    bool has_shaken_hands; /* With that context. */
+    SSL *tls;              /* Works on memory, so that OpenSSL never raises SIGPIPE. */
+    struct buffer in;      /* Received, and not yet taken as frames. */
+    struct buffer out;     /* Frames to send. */
+    struct buffer raw;     /* With TLS: records to send. */
 };
 
 /* The one function here that may block. It never looks up a name for an address. */
