@@ -167,9 +167,6 @@ static enum status read_reply(const struct errand *errand, const struct http_rep
         return call_malformed(call, error);
 
     enum refusal_kind kind = call->refusal.kind;
-    /* libcurl sends a URL without its query when it has no memory for a copy of that. */
-    if (kind == REFUSAL_UNSUPPORTED && strcmp(call->refusal.text, "op=NULL is not supported") == 0)
-        return error_no_memory(error);
     if (kind == REFUSAL_NOT_WEBHDFS || kind == REFUSAL_UNAUTHENTICATED) {
         size_t length = strlen(call->refusal.text);
         text_format(call->refusal.text + length, sizeof call->refusal.text - length, ", from %s",

@@ -170,11 +170,12 @@ static CURLcode set_options(struct exchange *exchange, struct curl_slist *header
     CURL *easy = exchange->link->easy;
     CURLcode code = CURLE_OK;
     SET(URL, request->url);
+    /* Left to itself, libcurl sends no query when it has no memory for a copy of that. */
+    SET(REQUEST_TARGET, request->url + url_origin_length(request->url));
     SET(CUSTOMREQUEST, request->method);
     SET(HTTPHEADER, headers);
     SET(USERAGENT, "copyhold/" COPYHOLD_BUILD_VERSION);
     SET(HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1);
-    SET(PATH_AS_IS, 1L);
     SET(PROXY, ""); /* http_proxy is for the internet: Hadoop's own clients ignore it too. */
     SET(NOSIGNAL, 1L);
     SET(CONNECTTIMEOUT_MS, (long)CONNECT_MS);
