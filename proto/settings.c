@@ -12,7 +12,7 @@
 #include <sys/param.h>
 #include <unistd.h>
 
-enum { NAME_BYTES = 64, MAX_TABLE = 64 };
+enum { NAME_BYTES = 64, SECTION_BYTES = 256, MAX_TABLE = 64 };
 
 struct parser {
     const struct setting *table;
@@ -20,6 +20,7 @@ struct parser {
     char *rest;             /* The text not yet read, which we may cut up. */
     char *line;             /* The whole of the line that inih is looking at. */
     int line_number;        /* Its number, from 1. */
+    const char *section;    /* The rest of the last line that began with '['. */
     int seen_on[MAX_TABLE]; /* The line on which each key was set, or 0. */
     int failed_on;          /* The first line that a `set` or this file refused, or 0. */
     struct error *error;
@@ -35,7 +36,7 @@ static size_t starts_with_any(const char *text, const char *const *marks)
 }
 
 /* Text pasted from a web page brings no-break spaces and curly quotes. */
-static const char *const BLANKS[] = {" ", "\t", "\u00A0", "\uFEFF", "\u200B", NULL};
+static const char *const BLANKS[] = {" ", "\t", "\v", "\f", "\u00A0", "\uFEFF", "\u200B", NULL};
 static const char *const DOUBLE_QUOTES[] = {"\"", "\u201C", "\u201D", NULL};
 static const char *const SINGLE_QUOTES[] = {"'", "\u2018", "\u2019", NULL};
 
@@ -79,8 +80,8 @@ static char *bare_value(char *text)
     return opening ? NULL : value;
 }
 
-/* inih's line buffer is short, and fixed when it is built. It gets the start of each line, which
- * holds the key, and values are taken from the whole. */
+/* inih's buffers are short, and fixed when it is built. It gets the start of each line, which holds
+ * the key. Sections and values are taken from the whole. */
 static char *read_line(char *start, int capacity, void *context)
 {
     struct parser *parser = context;
@@ -92,6 +93,8 @@ static char *read_line(char *start, int capacity, void *context)
     *end = '\0';
     parser->line = trim(line);
     parser->line_number++;
+    if (*parser->line == '[')
+        parser->section = parser->line + 1;
     snprintf(start, (size_t)capacity, "%.*s\n", TEXT_START(parser->line, capacity - 3));
     return start;
 }
@@ -166,11 +169,12 @@ static enum status apply(struct parser *parser, char *section, char *key)
 
 static int on_setting(void *context, const char *section, const char *key, const char *value)
 {
-    (void)value;
+    (void)section, (void)value;
     struct parser *parser = context;
-    char section_copy[NAME_BYTES];
+    char section_copy[SECTION_BYTES];
     char key_copy[NAME_BYTES];
-    text_format(section_copy, sizeof section_copy, "%s", section);
+    text_format(section_copy, sizeof section_copy, "%.*s", (int)strcspn(parser->section, "]"),
+                parser->section);
     text_format(key_copy, sizeof key_copy, "%s", key);
     if (apply(parser, trim(section_copy), trim(key_copy)))
         parser->failed_on = parser->line_number;
@@ -209,7 +213,8 @@ enum status settings_parse(const char *name, const char *text, size_t length,
         return no_memory ? error_no_memory(error)
                          : error_set(error, STATUS_CONFIG, "%s is not a text file", name);
     }
-    struct parser parser = {.table = table, .target = target, .rest = copy.bytes, .error = error};
+    struct parser parser = {
+        .table = table, .target = target, .rest = copy.bytes, .section = "", .error = error};
     int line = ini_parse_stream(read_line, &parser, on_setting, &parser);
     buffer_free(&copy);
 

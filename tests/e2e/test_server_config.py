@@ -58,6 +58,7 @@ def test_a_reload_applies_limits_however_the_file_was_saved(copyhold, server, co
         ("[http]\nlisten = 8080\n", "line 2: listen: "),
         ("default_ttl = 3h\n", "default_ttl above the max_ttl"),
         ("certificate = /no/such.pem\n", "cannot use the certificate /no/such.pem"),
+        (f"[hdfs {'n' * 60}é]\nauthority = nn\n", f'"{"n" * 60}é" may hold only letters'),
         ("just words\n", 'line 1: expected "key = value"'),
     ],
 )
