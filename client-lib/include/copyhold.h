@@ -144,7 +144,8 @@ typedef struct copyhold_lease_request {
 } copyhold_lease_request;
 
 /* Waits until every path in `request` is granted, or its deadline passes. Finishes first any write
- * beneath them whose writer died after its commit.
+ * beneath them whose writer died after its commit. On NFS, drops what is cached about each path
+ * and the names directly in it.
  *
  * On COPYHOLD_OK the caller owns *lease and ends it with copyhold_release(). On any other result
  * nothing is held or queued. Leases of one session conflict like any others. */

@@ -75,6 +75,10 @@ struct store_entry {
 enum status store_stat(struct store *store, struct store_entry *entries, size_t count,
                        struct error *error);
 
+/* For a caller who will use a mounted filesystem by itself: makes NFS drop what it has cached about
+ * `path`, and about the names directly in it, if they have changed. Opens no file. */
+void store_refresh_mounted(const char *path);
+
 /* A result other than STATUS_OK ends the listing with that status. It may not call the store. */
 typedef enum status store_visitor(void *context, const struct store_entry *entry,
                                   struct error *error);
@@ -144,8 +148,13 @@ enum status store_download(struct store *store, struct store_file *files, size_t
 enum status store_make_folders(struct store *store, const char *const *folders, size_t count,
                                struct error *error);
 
-/* Makes each staging folder, its missing parents, and "trash" inside it. Both take the group, mode
- * and ACL of the staging folder's parent, so that whoever may write there can fence them. */
+#define TRASH_FOLDER "trash"
+
+/* A file may leave the trash by way of this name, after that of its staging folder. */
+#define LEAVING_SUFFIX ".leaving"
+
+/* Makes each staging folder, its missing parents, and the trash inside it. Both take the group,
+ * mode and ACL of the staging folder's parent, so that whoever may write there can fence them. */
 enum status store_make_staging(struct store *store, const char *const *folders, size_t count,
                                struct error *error);
 

@@ -199,6 +199,7 @@ def test_gc_removes_the_empty_folder_that_an_earlier_drop_left(copyhold, series)
     series.publish(1)
     litter_of_a_dead_writer = series.path / "v1" / "deep" / ".copyhold-1-0123456789abcdef"
     (litter_of_a_dead_writer / "trash").mkdir(parents=True)
+    (series.path / ".copyhold-2-0123456789abcdef.leaving").touch()
     series.publish(2, "--keep", 1)
     (series.path / "videos").mkdir()
     (series.path / "v0" / "logs").mkdir(parents=True)
@@ -206,6 +207,7 @@ def test_gc_removes_the_empty_folder_that_an_earlier_drop_left(copyhold, series)
     assert (series.path / "v1").exists()
     copyhold("gc", series.path)
     assert not (series.path / "v1").exists()
+    assert litter(series.path) == []
     assert (series.path / "videos").is_dir()
     assert (series.path / "v0" / "logs").is_dir()
 

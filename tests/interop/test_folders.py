@@ -33,7 +33,7 @@ def files_in(folder):
 def test_two_disks_make_one_version_and_each_gets_all_of_it(server, tmp_path):
     names = ["latest", "step7/rank0", "step7/rank1", "step7/rank2", "step7/a b\n"]
     write(tmp_path / "disk0", *names[:3])
-    write(tmp_path / "disk1", "latest", *names[3:])
+    write(tmp_path / "disk1", "latest", *names[3:], ".nfs000000000000000d00000001")
     uploads = []
 
     def copy(lease, source, destination):

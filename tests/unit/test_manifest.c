@@ -106,7 +106,9 @@ static void only_a_staging_folder_has_a_token(void **state)
     (void)state;
     struct arena arena = {0};
     assert_true(name_staging_token(name_staging(&arena, UINT64_MAX)) == UINT64_MAX);
+    assert_int_equal(name_staging_token(".copyhold-7-0123456789abcdef.leaving"), 7);
     static const char *const others[] = {".copyhold",
+                                         ".copyhold-7-0123456789abcdef.backup",
                                          ".copyhold-7",
                                          ".copyhold-7-backup",
                                          ".copyhold--0123456789abcdef",
@@ -118,6 +120,17 @@ static void only_a_staging_folder_has_a_token(void **state)
     arena_free(&arena);
 }
 
+static void only_the_names_that_nfs_makes_are_hidden(void **state)
+{
+    (void)state;
+    assert_true(name_is_scratch("v1/.nfs000000000000000d00000001"));
+    assert_false(name_is_plain("v1/.nfs000000000000000d00000001"));
+    static const char *const others[] = {".nfs", ".nfs0123", "a.nfs000000000000000d00000001",
+                                         ".nfs000000000000000d00000001.txt"};
+    for (size_t i = 0; i < sizeof others / sizeof *others; i++)
+        assert_true(name_is_plain(others[i]) && !name_is_scratch(others[i]));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -125,6 +138,7 @@ int main(void)
         cmocka_unit_test(bad_manifests_are_refused),
         cmocka_unit_test(numbers_are_read_strictly),
         cmocka_unit_test(only_a_staging_folder_has_a_token),
+        cmocka_unit_test(only_the_names_that_nfs_makes_are_hidden),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

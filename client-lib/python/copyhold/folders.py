@@ -8,6 +8,7 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import os
+import re
 import socket
 import uuid
 from collections.abc import Iterator
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 _FILES_AT_ONCE = 4
+_DELETED_ON_NFS = re.compile(r"\.nfs[0-9a-f]{24}")
 
 
 class Restored(NamedTuple):
@@ -67,14 +69,14 @@ def publish(
 
 
 def _names_in(folder: str, prefix: str = "") -> Iterator[str]:
-    """Unlike os.walk(), this passes over nothing: a file left out would never be missed."""
+    """Unlike os.walk(), this passes over no error: a file left out would never be missed."""
     if not prefix and not os.path.lexists(folder):
         return
     with os.scandir(folder) as entries:
         for entry in entries:
             if entry.is_dir():
                 yield from _names_in(entry.path, f"{prefix}{entry.name}/")
-            else:
+            elif not _DELETED_ON_NFS.fullmatch(entry.name):
                 yield prefix + entry.name
 
 

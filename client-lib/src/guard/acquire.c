@@ -64,8 +64,11 @@ static enum status begin(struct acquisition *call, copyhold_session *session,
 
 static copyhold_status end(struct acquisition *call, enum status status)
 {
-    for (size_t i = 0; i < call->request.n_paths; i++)
+    for (size_t i = 0; i < call->request.n_paths; i++) {
+        if (!status)
+            key_refresh(call->request.paths[i]);
         free(call->request.paths[i]);
+    }
     free(call->request.paths);
     return api_result(status, &call->error);
 }

@@ -125,6 +125,12 @@ const char *guard_show(struct guard *guard, const char *key)
     return arena_printf(&guard->arena, "%s%s", guard->location.prefix, key_path(key));
 }
 
+void key_refresh(const char *key)
+{
+    if (key_path(key) == key)
+        store_refresh_mounted(key);
+}
+
 enum status guard_check_key(struct guard *guard, const char *key)
 {
     enum status status = guard_check(guard);

@@ -68,6 +68,9 @@ enum status guard_check(struct guard *guard);
 const char *key_path(const char *key);
 const char *guard_show(struct guard *guard, const char *key);
 
+/* Before a key is handed to the caller: lets it see what the last holder did there. */
+void key_refresh(const char *key);
+
 /* Refuses a key that the server or the store cannot hold. */
 enum status guard_check_key(struct guard *guard, const char *key);
 

@@ -1,6 +1,7 @@
 /* Making and recognising Copyhold's own names. */
 #include "client-lib/src/guard/names.h"
 
+#include "client-lib/store/store.h"
 #include "proto/clock.h"
 #include "proto/path.h"
 #include "proto/text.h"
@@ -8,7 +9,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-enum { NONCE_DIGITS = 16, TOKEN_DIGITS = 20, MAX_EXTENSION_BYTES = 16 };
+enum { NONCE_DIGITS = 16, TOKEN_DIGITS = 20, NFS_DIGITS = 24, MAX_EXTENSION_BYTES = 16 };
 
 static bool starts_with(const char *text, const char *prefix)
 {
@@ -18,6 +19,12 @@ static bool starts_with(const char *text, const char *prefix)
 static bool is_component(const char *path, const char *name)
 {
     return starts_with(path, name) && strcspn(path, "/") == strlen(name);
+}
+
+/* What follows `count` hex digits at the start of `text`. NULL if there are more, or fewer. */
+static const char *after_hex(const char *text, size_t count)
+{
+    return strspn(text, "0123456789abcdef") == count ? text + count : NULL;
 }
 
 static bool any_component(const char *path, bool (*matches)(const char *component))
@@ -48,8 +55,8 @@ uint64_t name_staging_token(const char *path)
     size_t count = strspn(digits, "0123456789");
     if (count > TOKEN_DIGITS || digits[count] != '-')
         return 0;
-    const char *nonce = digits + count + 1;
-    if (strspn(nonce, "0123456789abcdef") != NONCE_DIGITS || strcspn(nonce, "/") != NONCE_DIGITS)
+    const char *rest = after_hex(digits + count + 1, NONCE_DIGITS);
+    if (!rest || !(is_component(rest, "") || is_component(rest, LEAVING_SUFFIX)))
         return 0;
     char number[TOKEN_DIGITS + 1] = "";
     memcpy(number, digits, count);
@@ -57,9 +64,17 @@ uint64_t name_staging_token(const char *path)
     return text_to_number(number, &token) ? token : 0;
 }
 
+static bool is_kept_by_nfs(const char *component)
+{
+    const char *rest =
+        starts_with(component, ".nfs") ? after_hex(component + strlen(".nfs"), NFS_DIGITS) : NULL;
+    return rest && is_component(rest, "");
+}
+
 static bool is_scratch(const char *component)
 {
-    return name_staging_token(component) || starts_with(component, DELIVERY_PREFIX);
+    return name_staging_token(component) || starts_with(component, DELIVERY_PREFIX) ||
+           is_kept_by_nfs(component);
 }
 
 static bool is_own(const char *component)
@@ -69,7 +84,7 @@ static bool is_own(const char *component)
 
 static bool is_reserved(const char *component)
 {
-    return starts_with(component, OWN_FOLDER);
+    return starts_with(component, OWN_FOLDER) || is_kept_by_nfs(component);
 }
 
 static bool is_odd(const char *component)

@@ -9,7 +9,6 @@
 #define OWN_FOLDER ".copyhold" /* In a series. Every reserved name starts like this. */
 #define OWNER_FILE OWN_FOLDER "/owner.json"
 #define DELIVERY_PREFIX OWN_FOLDER "-get-" /* Where a get gathers its files. */
-#define TRASH_FOLDER "trash"
 
 /* Sixteen random hex digits. */
 const char *name_nonce(struct arena *arena);
@@ -17,16 +16,18 @@ const char *name_nonce(struct arena *arena);
 /* A fresh ".copyhold-<token>-<nonce>". */
 const char *name_staging(struct arena *arena, uint64_t token);
 
-/* The token, if `path` starts with a component that names a staging folder, or else 0. */
+/* The token, if `path` starts with a component that names a staging folder, or a file that is
+ * leaving one. Else 0. */
 uint64_t name_staging_token(const char *path);
 
-/* Whether a component of `path` is a staging or delivery folder. */
+/* Whether a component of `path` is one of those, a delivery folder, or the name that NFS gives a
+ * deleted file while it is open. */
 bool name_is_scratch(const char *path);
 
 /* Whether a component of `path` is one of those, or a series' own folder. */
 bool name_is_own(const char *path);
 
-/* Whether a component of `path` starts with ".copyhold". */
+/* Whether a component of `path` starts with ".copyhold", or is such a name of NFS's. */
 bool name_is_reserved(const char *path);
 
 /* Whether no component of `name` is empty, "." or "..": joined to a folder, it stays beneath it. */

@@ -34,7 +34,7 @@ enum status sources_check_destination(struct guard *guard, const char *key)
     if (name_is_reserved(key_path(key)))
         return guard_fail(guard, STATUS_INVALID,
                           "cannot change %s: names that start with " OWN_FOLDER
-                          " are Copyhold's own; choose another",
+                          " are Copyhold's own, and .nfs with 24 digits is NFS's; choose another",
                           guard_show(guard, key));
     return guard_check_key(guard, key);
 }
@@ -155,7 +155,8 @@ static enum status add_child(struct walker *walker, const struct node *folder, c
     struct arena *arena = &guard->arena;
     struct node child = {folder, arena_join(arena, folder->local, name)};
     if (name_is_own(name)) {
-        patience_notice(&guard->patience, "leaving out %s, which is Copyhold's own", child.local);
+        patience_notice(&guard->patience, "leaving out %s, which is Copyhold's own or NFS's",
+                        child.local);
         return STATUS_OK;
     }
     char *stored = location_stored_name(&guard->location, name);

@@ -22,7 +22,7 @@ static enum status visit(void *context, const struct store_entry *entry, struct 
     struct surveyor *surveyor = context;
     struct guard *guard = surveyor->guard;
     const char *name = path_relative(key_path(guard->key), entry->path);
-    bool is_staging = entry->kind == STORE_FOLDER && name_staging_token(path_name(name));
+    bool is_staging = name_staging_token(path_name(name));
     if (name_is_scratch(name) && !is_staging)
         return STATUS_OK;
 

@@ -109,6 +109,14 @@ enum status series_repair_folder(struct guard *guard, int64_t number)
     return status ? status : repair_items(guard, &records.items, NULL);
 }
 
+static enum status refresh_version(struct guard *guard, int64_t number)
+{
+    const char *folder = arena_printf(&guard->arena, "%s/v%" PRId64, guard->key, number);
+    key_refresh(guard->key);
+    key_refresh(folder);
+    return guard_check(guard);
+}
+
 copyhold_status copyhold_pin(copyhold_session *session, const char *series, int64_t version,
                              const copyhold_wait *wait, copyhold_lease **pin)
 {
@@ -125,6 +133,8 @@ copyhold_status copyhold_pin(copyhold_session *session, const char *series, int6
     /* Not the whole series: a reader must not wait for the writers of the next version. */
     if (!status && lease_grant(hold.lease)->unfinished)
         status = series_repair_folder(&guard, lease_grant(hold.lease)->number);
+    if (!status)
+        status = refresh_version(&guard, lease_grant(hold.lease)->number);
     if (status)
         status = guard_release(&guard, &hold, status);
     *pin = hold.lease;

@@ -150,7 +150,7 @@ static enum status stage_some(struct store *store, void *items, const struct ord
     char umask[48];
     snprintf(umask, sizeof umask, "fs.permissions.umask-mode=0%u%u", withheld(rights, "group::"),
              withheld(rights, "other::"));
-    enum status status = put_tree(store, orders, count, "trash", umask, worker, error);
+    enum status status = put_tree(store, orders, count, TRASH_FOLDER, umask, worker, error);
     const char *const copy_acl[] = {"setfacl", "-R", "-m", rights + 1, NULL};
     const char *const make_sticky[] = {"chmod", "-R", "+t", NULL};
     if (!status && strstr(rights, "mask::"))

@@ -99,7 +99,7 @@ static int make_staging(const char *path, size_t length, struct parents *changed
     snprintf(parent_path, sizeof parent_path, "%.*s", (int)parent_length, path);
     int parent = open(parent_path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     int staging = parent < 0 ? -1 : make_alike(parent, path_name(path));
-    int trash = staging < 0 ? -1 : make_alike(staging, "trash");
+    int trash = staging < 0 ? -1 : make_alike(staging, TRASH_FOLDER);
     number = trash < 0 ? errno : posix_sync(staging);
     parents_add(changed, path, length);
 

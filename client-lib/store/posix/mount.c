@@ -57,18 +57,33 @@ static bool revalidate(const char *path, size_t length)
     return true;
 }
 
-void posix_refresh(const char *path)
+static void refresh_folder(const char *path, size_t folder_length)
 {
-    size_t parent_length = path_parent_length(path, strlen(path));
-    size_t length = parent_length;
+    size_t length = folder_length;
     while (length > 0 && !revalidate(path, length))
         length = path_parent_length(path, length);
     /* The folders between may have been missing only from the cache. */
-    while (length > 0 && length < parent_length) {
+    while (length > 0 && length < folder_length) {
         length += 1 + strcspn(path + length + 1, "/");
         if (!revalidate(path, length))
             break;
     }
+}
+
+void posix_refresh(const char *path)
+{
+    refresh_folder(path, path_parent_length(path, strlen(path)));
+}
+
+void store_refresh_mounted(const char *path)
+{
+    refresh_folder(path, strlen(path));
+}
+
+bool posix_is_on_nfs(const char *path)
+{
+    struct statfs filesystem;
+    return statfs(path, &filesystem) == 0 && filesystem.f_type == 0x6969;
 }
 
 bool posix_has_writer(int fd)

@@ -2,9 +2,11 @@
 #include "client-lib/store/posix/posix.h"
 
 #include "client-lib/store/local.h"
+#include "proto/path.h"
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
@@ -48,6 +50,11 @@ enum status posix_rename(struct store *store, struct store_move *moves, size_t c
     return posix_sync_folders(store, &changed, status, error);
 }
 
+static bool is_interrupted(const struct patience *patience)
+{
+    return patience->interrupted && patience->interrupted(patience->context);
+}
+
 static int remove_tree(int parent, const char *name, const struct patience *patience);
 
 /* Takes over `fd`. Like the next function, returns 0 or an errno, which is EINTR if interrupted. */
@@ -70,7 +77,7 @@ static int remove_contents(int fd, const struct patience *patience)
 /* Works through descriptors, so that a folder swapped for a symbolic link cannot lead it astray. */
 static int remove_tree(int parent, const char *name, const struct patience *patience)
 {
-    if (patience->interrupted && patience->interrupted(patience->context))
+    if (is_interrupted(patience))
         return EINTR;
     if (unlinkat(parent, name, 0) == 0 || posix_is_missing(errno))
         return 0;
@@ -87,9 +94,36 @@ static int remove_tree(int parent, const char *name, const struct patience *pati
     return posix_is_missing(number) ? 0 : number;
 }
 
+/* NFS keeps a deleted file that is open on this node as .nfsXXXX, in the folder where it was
+ * deleted, which then cannot go. So files are deleted outside the staging folder. What this leaves
+ * undone, remove_tree() does or reports. */
+static void empty_trash(const char *trash, const struct patience *patience)
+{
+    char outside[PATH_MAX];
+    int staging_length = (int)path_parent_length(trash, strlen(trash));
+    if (snprintf(outside, sizeof outside, "%.*s" LEAVING_SUFFIX, staging_length, trash) >= PATH_MAX)
+        return;
+    int fd = open(trash, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    DIR *stream = fd < 0 ? NULL : fdopendir(fd);
+    if (!stream) {
+        if (fd >= 0)
+            close(fd);
+        return;
+    }
+    for (const struct dirent *next; !is_interrupted(patience) && (next = readdir(stream));) {
+        if (next->d_type == DT_DIR)
+            continue;
+        renameat(fd, next->d_name, AT_FDCWD, outside); /* If sent twice, it fails and is done. */
+        unlink(outside);
+    }
+    closedir(stream);
+}
+
 static int remove_and_look(const char *path, const struct patience *patience)
 {
     posix_refresh(path);
+    if (strcmp(path_name(path), TRASH_FOLDER) == 0 && posix_is_on_nfs(path))
+        empty_trash(path, patience);
     int number = remove_tree(AT_FDCWD, path, patience);
     if (number)
         return number;

@@ -24,6 +24,8 @@ static inline bool posix_is_missing(int number)
 /* Makes the next lookup of `path` ask the server, if the folders above it have changed. */
 void posix_refresh(const char *path);
 
+bool posix_is_on_nfs(const char *path);
+
 /* Whether some process is known to have the file open for writing. `fd` is read-only. */
 bool posix_has_writer(int fd);
 

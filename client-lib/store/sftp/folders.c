@@ -88,7 +88,7 @@ static enum status make_staging(struct sftp_link *link, void *context, size_t it
     (void)worker;
     struct making *making = context;
     const char *folder = making->folders[item];
-    char *trash = path_join(folder, "trash");
+    char *trash = path_join(folder, TRASH_FOLDER);
     if (!trash)
         return error_no_memory(error);
     struct attributes model;

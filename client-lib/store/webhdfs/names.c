@@ -188,7 +188,7 @@ static enum status stage_one(void *context, size_t item, const struct worker *wo
     const struct batch *batch = context;
     const char *folder = batch->paths[item];
     char *parent = path_parent(folder);
-    char *trash = path_join(folder, "trash");
+    char *trash = path_join(folder, TRASH_FOLDER);
     struct access access = {0};
     enum status status = parent && trash ? STATUS_OK : error_no_memory(error);
     if (!status)

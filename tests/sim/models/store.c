@@ -150,6 +150,11 @@ bool store_is_node_local(struct store *store, const char *path)
     return false;
 }
 
+void store_refresh_mounted(const char *path)
+{
+    (void)path;
+}
+
 unsigned store_resends(const struct store *store)
 {
     return store->resends;
