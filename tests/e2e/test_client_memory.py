@@ -37,13 +37,13 @@ def test_each_allocation_may_fail(starve, operation):
 
 
 @pytest.mark.parametrize("server_options", [("--listen", "127.0.0.1:0")])
-@pytest.mark.parametrize(("operation", "stride"), [("connect", 23), ("lease", 1)])
-def test_allocations_may_fail_under_tls(starve, operation, stride):
-    starve(operation, stride=stride)
+@pytest.mark.parametrize("operation", [pytest.param("connect", marks=pytest.mark.slow), "lease"])
+def test_each_allocation_may_fail_under_tls(starve, operation):
+    starve(operation)
 
 
 @pytest.mark.parametrize("operation", ["put", "get", "remove"])
-@pytest.mark.parametrize(("kind", "stride"), [("sftp", 23), ("webhdfs", 211)])
+@pytest.mark.parametrize(("kind", "stride"), [("sftp", 7), ("webhdfs", 211)])
 def test_allocations_may_fail_in_a_remote_driver(starve, request, kind, stride, operation):
     store = request.getfixturevalue(f"{kind}_store")
     starve(operation, store.url(), stride, store.env)
