@@ -1,6 +1,9 @@
 """Each fault is shown with the usual tools first, and then through Copyhold."""
 
+import sys
+
 import pytest
+from support.binding import BINDING_ENV
 from support.cluster import wait_until
 from support.stores import AWKWARD_NAMES
 from support.trees import litter, make_file, make_tree, read_tree
@@ -143,3 +146,14 @@ def test_a_file_that_is_open_on_the_same_node_can_go(a, shared, truth, old, new,
     assert ".nfs" not in listed and (not left or left in listed)
     reader.kill()
     wait_until(lambda: not list(truth.rglob(".nfs*")), "the old file to go")
+
+
+@only_version_3
+def test_a_temporary_folder_on_nfs_is_left_empty(a, shared, truth, new):
+    a("put", new, shared / "model")
+    a.sh('mkdir "$0"', shared / "tmp")
+    env = BINDING_ENV | {"TMPDIR": str(shared / "tmp")}
+    read = "import copyhold, sys; print(copyhold.open(sys.argv[1]).read(), end='')"
+    python = a.sh('"$0" -c "$1" "$2"', sys.executable, read, shared / "model", env=env)
+    assert python.stdout == a("get", shared / "model", "-", env=env).stdout == "new weights"
+    wait_until(lambda: not list((truth / "tmp").iterdir()), "the local copies to go")

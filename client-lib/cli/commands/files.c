@@ -8,6 +8,7 @@
 #include <ftw.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 enum { SHA256_BYTES = 32, MOST_WARNINGS = 5 };
 
@@ -187,6 +188,15 @@ static int remove_entry(const char *path, const struct stat *facts, int kind, st
     return remove(path);
 }
 
+/* On NFS a file that is deleted while it is open keeps its folder from being removed. */
+static void delete_beside(const char *folder, const char *path)
+{
+    char *beside = format("%s.leaving", folder);
+    if (chmod(path, 0600) == 0 && rename(path, beside) == 0)
+        unlink(beside);
+    free(beside);
+}
+
 /* No byte may reach stdout before all are verified, and a file need not fit in memory. So it is
  * copied to a temporary file, which has no name by the time that this returns. */
 static copyhold_status get_unnamed(struct call *call, FILE **file)
@@ -200,6 +210,8 @@ static copyhold_status get_unnamed(struct call *call, FILE **file)
         status = copyhold_get(call->session, call->operands[0], path, &options);
         if (!status && !(*file = fopen(path, "rbe")))
             status = fail(COPYHOLD_IO, "cannot open %s: %s", path, strerror(errno));
+        if (!status)
+            delete_beside(folder, path);
         nftw(folder, remove_entry, 16, FTW_DEPTH | FTW_PHYS);
         free(path);
     } else {

@@ -63,6 +63,12 @@ class _Spool:
 
     def drop(self) -> None:
         if self.pid == os.getpid():
+            # On NFS a file that is deleted while it is open keeps its folder from being removed.
+            with contextlib.suppress(OSError):
+                if os.path.isfile(self.path):
+                    os.chmod(self.path, 0o600)
+                    os.rename(self.path, beside := f"{self._folder}.leaving")
+                    os.remove(beside)
             shutil.rmtree(self._folder, ignore_errors=True)
             if self._lease:
                 self._lease._abandon()
