@@ -100,12 +100,24 @@ static size_t feed_byte(void *byte, size_t capacity, void *context)
     return 1;
 }
 
+/* Jansson quotes the text up to the byte at fault, which may be a part of a character. */
+static void mend(char *complaint)
+{
+    if (text_is_utf8(complaint))
+        return;
+    for (; *complaint; complaint++)
+        if (*complaint & 0x80)
+            *complaint = '?';
+}
+
 bool json_parse(const char *text, size_t length, size_t flags, json_t **value,
                 json_error_t *problem)
 {
     struct feed feed = {text, text + length};
     errno = 0;
     *value = json_load_callback(feed_byte, &feed, flags, problem);
+    if (!*value && problem)
+        mend(problem->text);
     if (!feed.was_short && errno != ENOMEM)
         return true;
     json_t *again = *value ? json_loadb(text, length, flags, NULL) : NULL;

@@ -84,6 +84,9 @@ static void bad_manifests_are_refused(void **state)
         if (manifest_parse(&arena, "m", texts[i], strlen(texts[i]), &manifest, &error) !=
             STATUS_INCOMPLETE)
             fail_msg("accepted %s", texts[i]);
+    assert_int_equal(manifest_parse(&arena, "m", "[\"\\é", 5, &manifest, &error),
+                     STATUS_INCOMPLETE);
+    assert_non_null(strstr(error.message, "invalid escape near '\"\\?'"));
     arena_free(&arena);
 }
 
