@@ -112,13 +112,13 @@ static void start_trials(const char *successor)
 static void continue_writer(void)
 {
     struct trial *trial = run.active;
-    int status;
+    int status = 0;
     if (!trial->writer)
         return;
     kill(trial->writer, SIGCONT);
     if (waitpid(trial->writer, &status, 0) < 0 || !WIFEXITED(status) ||
         (WEXITSTATUS(status) != WRITER_FINISHED && WEXITSTATUS(status) != WRITER_REFUSED))
-        trial_fail(trial, "the writer crashed");
+        trial_fail(trial, "the writer crashed, with wait status %#x", (unsigned)status);
     trial->writer = 0;
 }
 
