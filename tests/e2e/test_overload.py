@@ -16,9 +16,9 @@ TLS = ("--listen", "127.0.0.1:0")
 
 
 @pytest.fixture
-def bystander(copyhold, puppet, request):
+def bystander(copyhold, puppet):
     """A client whose lease must outlast the test, on a TTL that a few late renewals would end."""
-    client = puppet(ttl_ms=getattr(request, "param", 1500))
+    client = puppet(ttl_ms=1500)
     token = client.acquire("/bystander")
     yield
     assert client("state", token) == "valid"
@@ -117,9 +117,7 @@ class TestNearTheFileLimit:
 
 
 @pytest.mark.parametrize("server_options", [TLS])
-@pytest.mark.parametrize("bystander", [3000], indirect=True)
 def test_4096_clients_connect_at_once_over_tls(server, copyhold, bystander):
-    """The TTL is longer, since the clients' own handshakes compete for the server's cores."""
     open_files(4200)
     with Target.of(server.connect, "-t").holding(4096, "-c", 4096):
         assert copyhold.json("status")["leases"] == 4096 + 1
