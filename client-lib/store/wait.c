@@ -14,9 +14,14 @@ enum {
     LONGEST_SILENCE_MS = 30 * 1000,
 };
 
+bool patience_is_interrupted(const struct patience *patience)
+{
+    return patience->interrupted && patience->interrupted(patience->context);
+}
+
 enum status patience_check(const struct patience *patience, struct error *error)
 {
-    if (patience->interrupted && patience->interrupted(patience->context))
+    if (patience_is_interrupted(patience))
         return error_set(error, STATUS_INTERRUPTED, "interrupted");
     return STATUS_OK;
 }

@@ -20,6 +20,8 @@ struct patience {
     void (*notice)(void *context, const char *text);
 };
 
+bool patience_is_interrupted(const struct patience *patience);
+
 /* Fails with STATUS_INTERRUPTED if the caller has given up. */
 enum status patience_check(const struct patience *patience, struct error *error);
 

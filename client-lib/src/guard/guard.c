@@ -21,10 +21,9 @@ static const struct hold *ended_hold(const struct guard *guard)
 static bool should_stop(void *context)
 {
     const struct guard *guard = context;
-    const struct patience *caller = &guard->patience;
     if (guard->is_tidying)
         return false;
-    return (caller->interrupted && caller->interrupted(caller->context)) || ended_hold(guard);
+    return patience_is_interrupted(&guard->patience) || ended_hold(guard);
 }
 
 static void relay_notice(void *context, const char *text)

@@ -6,7 +6,7 @@
 
 #include <stdint.h>
 
-#define OWN_FOLDER ".copyhold" /* In a series. Every reserved name starts like this. */
+#define OWN_FOLDER ".copyhold" /* In a series. Each of Copyhold's names starts like this. */
 #define OWNER_FILE OWN_FOLDER "/owner.json"
 #define DELIVERY_PREFIX OWN_FOLDER "-get-" /* Where a get gathers its files. */
 

@@ -5,6 +5,7 @@
 
 #include <fcntl.h>
 #include <limits.h>
+#include <linux/magic.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
@@ -83,7 +84,7 @@ void store_refresh_mounted(const char *path)
 bool posix_is_on_nfs(const char *path)
 {
     struct statfs filesystem;
-    return statfs(path, &filesystem) == 0 && filesystem.f_type == 0x6969;
+    return statfs(path, &filesystem) == 0 && filesystem.f_type == NFS_SUPER_MAGIC;
 }
 
 bool posix_has_writer(int fd)

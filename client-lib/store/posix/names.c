@@ -50,26 +50,31 @@ enum status posix_rename(struct store *store, struct store_move *moves, size_t c
     return posix_sync_folders(store, &changed, status, error);
 }
 
-static bool is_interrupted(const struct patience *patience)
+/* Follows no symbolic link. Returns NULL with errno set. */
+static DIR *open_folder(int parent, const char *name)
 {
-    return patience->interrupted && patience->interrupted(patience->context);
+    int fd = openat(parent, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    DIR *stream = fd < 0 ? NULL : fdopendir(fd);
+    if (fd >= 0 && !stream) {
+        int number = errno;
+        close(fd);
+        errno = number;
+    }
+    return stream;
 }
 
 static int remove_tree(int parent, const char *name, const struct patience *patience);
 
-/* Takes over `fd`. Like the next function, returns 0 or an errno, which is EINTR if interrupted. */
-static int remove_contents(int fd, const struct patience *patience)
+/* Like the next function, returns 0 or an errno, which is EINTR if interrupted. */
+static int remove_contents(int parent, const char *name, const struct patience *patience)
 {
-    DIR *stream = fdopendir(fd);
-    if (!stream) {
-        int number = errno;
-        close(fd);
-        return number;
-    }
+    DIR *stream = open_folder(parent, name);
+    if (!stream)
+        return errno;
     int number = 0;
     for (const struct dirent *next; !number && (next = readdir(stream));)
         if (strcmp(next->d_name, ".") != 0 && strcmp(next->d_name, "..") != 0)
-            number = remove_tree(fd, next->d_name, patience);
+            number = remove_tree(dirfd(stream), next->d_name, patience);
     closedir(stream);
     return number;
 }
@@ -77,7 +82,7 @@ static int remove_contents(int fd, const struct patience *patience)
 /* Works through descriptors, so that a folder swapped for a symbolic link cannot lead it astray. */
 static int remove_tree(int parent, const char *name, const struct patience *patience)
 {
-    if (is_interrupted(patience))
+    if (patience_is_interrupted(patience))
         return EINTR;
     if (unlinkat(parent, name, 0) == 0 || posix_is_missing(errno))
         return 0;
@@ -87,8 +92,7 @@ static int remove_tree(int parent, const char *name, const struct patience *pati
     if (errno != ENOTEMPTY && errno != EEXIST)
         return errno == ENOTDIR ? refusal : errno;
 
-    int fd = openat(parent, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
-    int number = fd < 0 ? errno : remove_contents(fd, patience);
+    int number = remove_contents(parent, name, patience);
     if (!number && unlinkat(parent, name, AT_REMOVEDIR) != 0)
         number = errno;
     return posix_is_missing(number) ? 0 : number;
@@ -103,17 +107,15 @@ static void empty_trash(const char *trash, const struct patience *patience)
     int staging_length = (int)path_parent_length(trash, strlen(trash));
     if (snprintf(outside, sizeof outside, "%.*s" LEAVING_SUFFIX, staging_length, trash) >= PATH_MAX)
         return;
-    int fd = open(trash, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
-    DIR *stream = fd < 0 ? NULL : fdopendir(fd);
-    if (!stream) {
-        if (fd >= 0)
-            close(fd);
+    DIR *stream = open_folder(AT_FDCWD, trash);
+    if (!stream)
         return;
-    }
-    for (const struct dirent *next; !is_interrupted(patience) && (next = readdir(stream));) {
+    const struct dirent *next;
+    while (!patience_is_interrupted(patience) && (next = readdir(stream))) {
         if (next->d_type == DT_DIR)
             continue;
-        renameat(fd, next->d_name, AT_FDCWD, outside); /* If sent twice, it fails and is done. */
+        /* If sent twice, it fails and is done. */
+        renameat(dirfd(stream), next->d_name, AT_FDCWD, outside);
         unlink(outside);
     }
     closedir(stream);
