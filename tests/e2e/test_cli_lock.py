@@ -93,9 +93,7 @@ def test_what_the_program_leaves_behind_is_gone_before_the_release(copyhold):
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_during_a_wait_leaves_the_queue(copyhold, number):
     token = copyhold("acquire", "/a", "--ttl", "10m").stdout.strip()
-    waiter = copyhold.start(
-        "--default-signal", "copyhold", "lock", "/a", "--ttl", "5m", "--", "true", program="env"
-    )
+    waiter = copyhold.start("lock", "/a", "--ttl", "5m", "--", "true")
     waiter.says(token)
     waiter.send_signal(number)
     waiter.ends(-number)

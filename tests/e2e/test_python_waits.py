@@ -19,14 +19,6 @@ pytestmark = pytest.mark.usefixtures("session")
 FOREVER = {"timeout": math.inf}
 
 
-@pytest.fixture(autouse=True)
-def ctrl_c_is_answered():
-    """A shell starts its background jobs with SIGINT ignored."""
-    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
-    yield
-    signal.signal(signal.SIGINT, earlier)
-
-
 def answer_time(wait, delay):
     """Presses Ctrl-C from a thread, which can run only if the wait has released the GIL."""
     pressed = []

@@ -167,6 +167,15 @@ class Copyhold:
                 process.wait()
 
 
+@pytest.fixture(scope="session", autouse=True)
+def no_signal_is_ignored() -> None:
+    """nohup and a shell's & ignore signals, and children inherit that, though not a handler."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    for number in (signal.SIGHUP, signal.SIGQUIT):
+        if signal.getsignal(number) is signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
+
+
 @pytest.fixture
 def server_options() -> Sequence[object]:
     """Override or parametrize this, for example with ("--listen", "127.0.0.1:0")."""
