@@ -9,7 +9,7 @@
 #include <jansson.h>
 #include <string.h>
 
-enum { FINDING_MS = 10 * 1000, RETRY_MS = 20 };
+enum { FINDING_MS = 10 * 1000 };
 
 static const char FIELDS[] = "{s:i, s:i, s:I, s:s, s:s, s:s, s:s, s:s, s:I, s:b, s:s, s:[I,I,I,I]}";
 static const char *const STAGES[] = {"live", "arriving", "departed"};
@@ -150,9 +150,10 @@ static enum status create(struct zk *zk, const struct ledger_options *options, e
     return status == STATUS_CONFLICT ? STATUS_OK : status;
 }
 
-static enum status find(struct zk *zk, const struct ledger_options *options, enum stage stage,
-                        int64_t deadline_ms, struct head *head, struct error *error)
+enum status head_find(struct zk *zk, const struct ledger_options *options, enum stage stage,
+                      struct head *head, struct error *error)
 {
+    int64_t deadline_ms = clock_now_ms() + FINDING_MS;
     const struct ensemble *ensemble = options->ensemble;
     enum status status = head_read(zk, ensemble, deadline_ms, head, error);
     if (status != STATUS_ABSENT || !options->create)
@@ -166,16 +167,4 @@ static enum status find(struct zk *zk, const struct ledger_options *options, enu
                          "the chroot is missing and not ours to create",
                          ensemble->chroot);
     return status;
-}
-
-enum status head_find(struct zk *zk, const struct ledger_options *options, enum stage stage,
-                      struct head *head, struct error *error)
-{
-    int64_t deadline_ms = clock_now_ms() + FINDING_MS;
-    for (;;) {
-        enum status status = find(zk, options, stage, deadline_ms, head, error);
-        if (status != STATUS_UNREACHABLE || clock_now_ms() >= deadline_ms)
-            return status;
-        clock_sleep_ms(RETRY_MS);
-    }
 }

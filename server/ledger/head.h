@@ -47,8 +47,8 @@ char *head_encode(const struct head *head);
 enum status head_read(struct zk *zk, const struct ensemble *ensemble, int64_t deadline_ms,
                       struct head *head, struct error *error);
 
-/* As head_read(), but first makes an empty ledger at `stage` if there is none and `options` say so,
- * and asks again for a few seconds if there is no answer. */
+/* As head_read(), but first makes an empty ledger at `stage` if there is none and `options` say so.
+ * It waits a few seconds for an answer. */
 enum status head_find(struct zk *zk, const struct ledger_options *options, enum stage stage,
                       struct head *head, struct error *error);
 

@@ -14,7 +14,6 @@ enum {
      * So the head is made anew this often, under a new epoch. */
     WRITES_PER_EPOCH = 4096,
     SWEPT_PER_WRITE = 256,
-    RETRY_MS = 10,
     TOOL_PATIENCE_MS = 30 * 1000,
 };
 
@@ -74,13 +73,12 @@ static enum status send_until(struct term *term, const struct head *head,
                               struct error *error)
 {
     error_format(error, STATUS_LOST, "this server stood still");
-    while (clock_now_ms() < deadline_ms) {
+    if (clock_now_ms() < deadline_ms) {
         enum status status = zk_change(term->zk, changes, count, deadline_ms, error);
         if (status == STATUS_CONFLICT)
             status = judge_refusal(term, head, deadline_ms, error);
         if (status != STATUS_UNREACHABLE)
             return status;
-        clock_sleep_ms(RETRY_MS);
     }
     return error_set(error, STATUS_LOST, "no write to the ledger succeeded in time: %s",
                      error->message);

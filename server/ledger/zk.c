@@ -29,6 +29,8 @@ __attribute__((weak)) int zoo_set_servers_resolution_delay(zhandle_t *zh, int de
  * follows the tenure. Nothing's safety depends on it. */
 enum { SHORTEST_SESSION_MS = 1000, LONGEST_SESSION_MS = 10 * 1000 };
 
+enum { RETRY_MS = 10 };
+
 struct zk {
     const struct ensemble *ensemble;
     pthread_mutex_t turn; /* Held for the whole of a call. Guards the next two. */
@@ -251,6 +253,17 @@ static enum status finish(struct exchange *exchange, int64_t deadline_ms, struct
     return code == ZOK ? STATUS_OK : failure(zk, code, error);
 }
 
+static bool is_worth_repeating(struct zk *zk, enum status status, int64_t deadline_ms)
+{
+    if (status != STATUS_UNREACHABLE)
+        return false;
+    pthread_mutex_lock(&zk->lock);
+    sleep_on(zk, &zk->answered, MIN(clock_now_ms() + RETRY_MS, deadline_ms));
+    bool is_cancelled = zk->is_cancelled;
+    pthread_mutex_unlock(&zk->lock);
+    return !is_cancelled && clock_now_ms() < deadline_ms;
+}
+
 static char *path_of(const struct zk *zk, const char *name, struct scratch *memory)
 {
     return scratch_printf(memory, "%s/copyhold%s%s", zk->ensemble->chroot, *name ? "/" : "", name);
@@ -285,8 +298,8 @@ static void translate(const struct zk *zk, const struct zk_change *change, zoo_o
     }
 }
 
-enum status zk_change(struct zk *zk, const struct zk_change *changes, size_t count,
-                      int64_t deadline_ms, struct error *error)
+static enum status change_once(struct zk *zk, const struct zk_change *changes, size_t count,
+                               int64_t deadline_ms, struct error *error)
 {
     struct scratch memory = {0};
     zoo_op_t *ops = scratch_alloc(&memory, count * sizeof *ops);
@@ -302,6 +315,16 @@ enum status zk_change(struct zk *zk, const struct zk_change *changes, size_t cou
         give_up(exchange, code);
     scratch_clear(&memory);
     return finish(exchange, deadline_ms, error);
+}
+
+enum status zk_change(struct zk *zk, const struct zk_change *changes, size_t count,
+                      int64_t deadline_ms, struct error *error)
+{
+    enum status status;
+    do
+        status = change_once(zk, changes, count, deadline_ms, error);
+    while (is_worth_repeating(zk, status, deadline_ms));
+    return status;
 }
 
 static void on_data(int code, const char *bytes, int length, const struct Stat *stat,
@@ -322,8 +345,8 @@ static void on_data(int code, const char *bytes, int length, const struct Stat *
     on_answer(code == ZNONODE ? ZOK : code, exchange);
 }
 
-enum status zk_read(struct zk *zk, struct zk_node *nodes, size_t count, int64_t deadline_ms,
-                    struct error *error)
+static enum status read_once(struct zk *zk, struct zk_node *nodes, size_t count,
+                             int64_t deadline_ms, struct error *error)
 {
     struct scratch memory = {0};
     struct exchange *exchange = begin(zk, count, deadline_ms);
@@ -340,6 +363,16 @@ enum status zk_read(struct zk *zk, struct zk_node *nodes, size_t count, int64_t 
     }
     scratch_clear(&memory);
     return finish(exchange, deadline_ms, error);
+}
+
+enum status zk_read(struct zk *zk, struct zk_node *nodes, size_t count, int64_t deadline_ms,
+                    struct error *error)
+{
+    enum status status;
+    do
+        status = read_once(zk, nodes, count, deadline_ms, error);
+    while (is_worth_repeating(zk, status, deadline_ms));
+    return status;
 }
 
 /* News */

@@ -1,9 +1,10 @@
 /* The little that the ledger needs of ZooKeeper, as calls that block until a deadline.
  *
  * Names are relative to the ledger's own znode, which is "". A lost connection or an expired
- * session is replaced unseen. Any thread may call; they take turns. A call fails with
+ * session is replaced unseen, and the call is sent again. Any thread may call; they take turns. A
+ * call fails with
  *
- *     STATUS_UNREACHABLE   no answer: a change may have been made, or may yet be
+ *     STATUS_UNREACHABLE   no answer in time: a change may have been made, or may yet be
  *     STATUS_CONFLICT      a change met another version, or a znode that is or is not there
  *     STATUS_DENIED        an ACL refused it */
 #ifndef LEDGER_ZK_H
@@ -32,7 +33,8 @@ struct zk_change {
     char name[ZK_NAME_BYTES];
 };
 
-/* Makes all of the changes, or none. */
+/* Makes all of the changes, or none. They may be sent twice, so a conflict may be with
+ * themselves. */
 enum status zk_change(struct zk *zk, const struct zk_change *changes, size_t count,
                       int64_t deadline_ms, struct error *error);
 

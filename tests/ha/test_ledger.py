@@ -1,5 +1,7 @@
 """The ledger in ZooKeeper: its contract, who may read it, damage, and moving it in and out."""
 
+import contextlib
+import itertools
 import json
 import subprocess
 
@@ -9,7 +11,7 @@ from kazoo.exceptions import NoAuthError
 from support.admin import run_server
 from support.cluster import BUILD, ROOT, Copyhold, Server
 from support.trees import make_file
-from support.zookeeper import LOOPBACK, Servers
+from support.zookeeper import LOOPBACK, Cutter, Servers
 
 
 def run_node(node, *words, code=0):
@@ -102,6 +104,26 @@ def test_a_ledger_moves_to_zookeeper_and_back_whole(zookeeper, tmp_path):
     with Server(last.connect.parent, "--listen", last.address):
         assert contents() == before
         assert tokens[0] < tokens[1] < publish(3)
+
+
+def test_a_move_outlasts_the_loss_of_any_answer_from_zookeeper(zookeeper, tmp_path):
+    with contextlib.closing(Cutter(zookeeper)) as cutter:
+        node = Servers([LOOPBACK], tmp_path, cutter).nodes[0]
+        lone = Server(node.connect.parent, "--listen", node.address)
+        copyhold = Copyhold(lone.connect, tmp_path)
+        with lone:
+            token = copyhold("acquire", "/a", "--ttl=1h").stdout.strip()
+        for passed in itertools.count():
+            cuts = 0
+            for way in "to-zookeeper", "to-sqlite":
+                cutter.answers_left = passed
+                run_node(node, f"--move-ledger={way}")
+                cuts += cutter.answers_left < 0
+            if not cuts:
+                break
+    assert passed > 10
+    with lone:
+        copyhold("release", token)
 
 
 def test_a_backup_of_it_restores(server, copyhold, tmp_path):

@@ -8,6 +8,7 @@ import re
 import socket
 import subprocess
 import sys
+import threading
 import uuid
 
 from faults.nodes import Node, ServerNode
@@ -15,6 +16,7 @@ from faults.nodes import Node, ServerNode
 from support.cluster import wait_until
 from support.hdfs_install import QUICK_START, java_tool
 from support.network import Host
+from support.proxy import dial, framed, frames
 
 LOOPBACK = Host("loopback", "127.0.0.1", ())
 JAR = "/usr/share/java/zookeeper.jar"
@@ -82,6 +84,41 @@ class ZooKeeper(contextlib.ExitStack):
             return next((node for node in self.nodes if self.mode_of(node) == "leader"), None)
 
         return wait_until(find, "ZooKeeper to have a leader")
+
+
+class Cutter:
+    """Stands in for an ensemble on loopback, and cuts the connection in place of one answer."""
+
+    def __init__(self, zookeeper):
+        self.upstream = zookeeper.hosts.split(",")[0]
+        self.listener = socket.create_server(("127.0.0.1", 0))
+        self.hosts = f"127.0.0.1:{self.listener.getsockname()[1]}"
+        self.answers_left = -1  # To pass on before the cut. Below zero, all.
+        threading.Thread(target=self.accept, daemon=True).start()
+
+    def accept(self):
+        with self.listener, contextlib.suppress(OSError):
+            while True:
+                client, server = self.listener.accept()[0], dial(self.upstream)
+                for way in (client, server, lambda: True), (server, client, self.may_answer):
+                    threading.Thread(target=self.relay, args=way, daemon=True).start()
+
+    def may_answer(self):
+        self.answers_left -= 1
+        return self.answers_left != -1
+
+    def relay(self, source, sink, may_pass):
+        with source:
+            with contextlib.suppress(OSError):
+                for body in frames(source):
+                    if not may_pass():
+                        break
+                    sink.sendall(framed(body))
+            with contextlib.suppress(OSError):
+                sink.shutdown(socket.SHUT_RDWR)
+
+    def close(self):
+        self.listener.shutdown(socket.SHUT_RDWR)
 
 
 class Servers(contextlib.ExitStack):
