@@ -52,6 +52,9 @@ class TestFolder(Suite):
 
 
 class TestHdfs(Suite):
+    # The same patterns go through get(), and through all three on a folder.
+    test_copy_glob_edge_cases = test_put_glob_edge_cases = None
+
     @pytest.fixture
     def root(self, hdfs, hdfs_folder):
         return f"copyhold+{hdfs.webhdfs_url(hdfs_folder)}"

@@ -1,4 +1,4 @@
-"""One server, and one graph that PBG has imported into HDFS, for the whole suite."""
+"""One server, and one graph that PBG has imported into HDFS, for each worker."""
 
 import contextlib
 from types import SimpleNamespace

@@ -7,7 +7,7 @@ PBG ?= $(BUILD)/pbg
 PBG_ENV = PYTHONPATH=$(abspath $(PBG)):$(abspath tests) COPYHOLD_BUILD=$(abspath $(BUILD))
 
 test-pbg: pbg-deps hdfs-deps ## Import, train, evaluate and export with PyTorch-BigGraph on HDFS
-	$Q$(PBG_ENV) $(PYTEST) tests/pbg -q $(ARGS)
+	$Q$(PBG_ENV) $(PYTEST) tests/pbg -q $(IN_PARALLEL) --dist worksteal $(ARGS)
 
 pbg-deps: all
 	$Q$(INSTALL_DEPS) test stores pbg

@@ -22,6 +22,7 @@ def baseline(shared_server, graph, tmp_path_factory):
     return scores
 
 
+@pytest.mark.timeout(600)  # With the baseline's three runs.
 @pytest.mark.parametrize("partition_servers", [-1, 0])
 def test_two_ranks_learn_as_well_as_on_a_shared_folder(
     pbg, graph, run_url, baseline, tmp_path, partition_servers
