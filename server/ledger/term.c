@@ -72,14 +72,13 @@ static enum status send_until(struct term *term, const struct head *head,
                               const struct zk_change *changes, size_t count, int64_t deadline_ms,
                               struct error *error)
 {
-    error_format(error, STATUS_LOST, "this server stood still");
-    if (clock_now_ms() < deadline_ms) {
-        enum status status = zk_change(term->zk, changes, count, deadline_ms, error);
-        if (status == STATUS_CONFLICT)
-            status = judge_refusal(term, head, deadline_ms, error);
-        if (status != STATUS_UNREACHABLE)
-            return status;
-    }
+    enum status status = clock_now_ms() < deadline_ms
+                             ? zk_change(term->zk, changes, count, deadline_ms, error)
+                             : error_set(error, STATUS_UNREACHABLE, "this server stood still");
+    if (status == STATUS_CONFLICT)
+        status = judge_refusal(term, head, deadline_ms, error);
+    if (status != STATUS_UNREACHABLE)
+        return status;
     return error_set(error, STATUS_LOST, "no write to the ledger succeeded in time: %s",
                      error->message);
 }
