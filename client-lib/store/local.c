@@ -212,6 +212,13 @@ enum status sink_open(struct sink *sink, const struct store_file *file, bool exe
     return digest_start(&sink->digest, file->seal.has_sha256, worker->tables, error);
 }
 
+static void copy_to_memory(const struct sink *sink, uint64_t offset, const void *bytes,
+                           size_t count)
+{
+    if (!sink->path && offset < sink->memory_bytes)
+        memcpy(sink->memory + offset, bytes, (size_t)MIN(count, sink->memory_bytes - offset));
+}
+
 enum status sink_write(struct sink *sink, const void *bytes, size_t count, struct error *error)
 {
     assert((sink->path != NULL) == (sink->fd >= 0));
@@ -224,9 +231,7 @@ enum status sink_write(struct sink *sink, const void *bytes, size_t count, struc
     int number = sink->path ? local_write(sink->fd, sink->digest.size_bytes, bytes, count) : 0;
     if (number)
         return local_write_failed(error, number, sink->path);
-    uint64_t offset = sink->digest.size_bytes;
-    if (!sink->path && offset < sink->memory_bytes)
-        memcpy(sink->memory + offset, bytes, (size_t)MIN(count, sink->memory_bytes - offset));
+    copy_to_memory(sink, sink->digest.size_bytes, bytes, count);
     digest_add(&sink->digest, bytes, count);
     worker_moved(sink->worker, (int64_t)count);
     return STATUS_OK;
@@ -252,4 +257,71 @@ void sink_close(struct sink *sink)
         close(sink->fd);
     sink->fd = -1;
     digest_free(&sink->digest);
+}
+
+enum status sink_consume(void *sink, const void *bytes, size_t count, struct error *error)
+{
+    return sink_write(sink, bytes, count, error);
+}
+
+enum status sink_end(struct sink *sink, enum status status, bool is_whole, struct seal *seal,
+                     struct error *error)
+{
+    if (!status && is_whole)
+        status = sink_finish(sink, seal, error);
+    else
+        sink_retract(sink);
+    sink_close(sink);
+    return status;
+}
+
+/* A SHA-256 takes its bytes in order, and so does a pipe. And only sink_write() keeps a write past
+ * `ulimit -f` from ending the process. */
+bool sink_takes_parts(const struct sink *sink, uint64_t size_bytes)
+{
+    struct rlimit limit;
+    struct stat local;
+    if (sink->digest.sha256 || sink->most_bytes)
+        return false;
+    return !sink->path || (fstat(sink->fd, &local) == 0 && S_ISREG(local.st_mode) &&
+                           getrlimit(RLIMIT_FSIZE, &limit) == 0 && size_bytes <= limit.rlim_cur);
+}
+
+enum status sink_part_start(struct sink_part *part, const struct store_worker *worker,
+                            struct error *error)
+{
+    part->worker = worker;
+    return digest_start(&part->digest, false, worker->tables, error);
+}
+
+enum status sink_part_write(void *context, const void *bytes, size_t count, struct error *error)
+{
+    struct sink_part *part = context;
+    const struct sink *sink = part->sink;
+    uint64_t offset = part->offset + part->digest.size_bytes;
+    for (size_t done = 0; done < count && sink->path;) {
+        ssize_t written = TEMP_FAILURE_RETRY(
+            pwrite(sink->fd, (const char *)bytes + done, count - done, (off_t)(offset + done)));
+        if (written <= 0)
+            return local_write_failed(error, written < 0 ? errno : ENOSPC, sink->path);
+        done += (size_t)written;
+    }
+    copy_to_memory(sink, offset, bytes, count);
+    digest_add(&part->digest, bytes, count);
+    worker_moved(part->worker, (int64_t)count);
+    return STATUS_OK;
+}
+
+enum status sink_part_finish(struct sink_part *part, struct error *error)
+{
+    return digest_finish(&part->digest, &part->seal, error);
+}
+
+void sink_part_end(struct sink_part *part, bool is_whole)
+{
+    if (is_whole)
+        digest_add_part(&part->sink->digest, &part->seal);
+    else
+        worker_moved(part->sink->worker, -(int64_t)part->digest.size_bytes);
+    digest_free(&part->digest);
 }

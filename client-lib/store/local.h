@@ -73,6 +73,32 @@ enum status sink_finish(struct sink *sink, struct seal *seal, struct error *erro
 void sink_retract(const struct sink *sink);
 void sink_close(struct sink *sink);
 
+/* sink_write(), as a source_consumer. */
+enum status sink_consume(void *sink, const void *bytes, size_t count, struct error *error);
+
+/* Finishes a download that is whole, or else retracts it, and closes the sink. */
+enum status sink_end(struct sink *sink, enum status status, bool is_whole, struct seal *seal,
+                     struct error *error);
+
+/* One part of a download, which a worker writes at its own place. Their seals add up, if the parts
+ * are cut as digest_add_part() asks. The caller sets the first two fields, and zeroes the rest. */
+struct sink_part {
+    struct sink *sink;
+    uint64_t offset;
+    const struct store_worker *worker;
+    struct digest digest;
+    struct seal seal;
+};
+
+bool sink_takes_parts(const struct sink *sink, uint64_t size_bytes);
+enum status sink_part_start(struct sink_part *part, const struct store_worker *worker,
+                            struct error *error);
+enum status sink_part_write(void *part, const void *bytes, size_t count, struct error *error);
+enum status sink_part_finish(struct sink_part *part, struct error *error);
+
+/* For each part in order, on the sink's own thread: adds it to the sink's seal, or retracts it. */
+void sink_part_end(struct sink_part *part, bool is_whole);
+
 /* Writes all the bytes to a file that holds `offset_bytes` so far. Returns 0 or an errno. */
 int local_write(int fd, uint64_t offset_bytes, const void *bytes, size_t count);
 

@@ -7,7 +7,7 @@
 #include <assert.h>
 #include <pthread.h>
 #include <stdatomic.h>
-#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
 
@@ -21,6 +21,8 @@ struct worker_pool {
     atomic_uint next_index;
     atomic_bool stopping;
     _Atomic int64_t moved_bytes; /* Not yet passed on. */
+    pthread_t threads[MAX_WORKERS];
+    unsigned started; /* How many of those there are. */
 
     pthread_mutex_t mutex;            /* Guards the rest. */
     pthread_cond_t finished;          /* Signalled as each worker ends. */
@@ -98,61 +100,61 @@ static void *work(void *context)
     return NULL;
 }
 
-/* Returns how many started, which may be none. */
-static unsigned start_workers(struct worker_pool *pool, pthread_t *threads, unsigned wanted)
+/* False if no thread could be had. Otherwise join_workers() follows. */
+static bool start_workers(struct worker_pool *pool, unsigned wanted, const struct deadline *callers)
 {
     assert(wanted <= MAX_WORKERS);
-    unsigned started = 0;
-    while (started < wanted && thread_start(&threads[started], work, pool))
-        started++;
-    return started;
+    monotonic_cond_init(&pool->finished);
+    pool->deadline = *callers;
+    pool->deadline.context = pool;
+    pool->deadline.interrupted = is_stopping;
+    pool->deadline.notice = note_notice;
+    while (pool->started < wanted && thread_start(&pool->threads[pool->started], work, pool))
+        pool->started++;
+    if (pool->started == 0)
+        pthread_cond_destroy(&pool->finished);
+    return pool->started > 0;
+}
+
+static void join_workers(struct worker_pool *pool)
+{
+    for (unsigned i = 0; i < pool->started; i++)
+        pthread_join(pool->threads[i], NULL);
+    pthread_cond_destroy(&pool->finished);
 }
 
 /* Waits for one poll at most, takes the pending notice, and says whether all have ended. */
-static bool await_workers(struct worker_pool *pool, unsigned started, char *notice)
+static bool await_workers(struct worker_pool *pool, char *notice)
 {
     pthread_mutex_lock(&pool->mutex);
-    if (pool->ended < started)
+    if (pool->ended < pool->started)
         monotonic_cond_wait(&pool->finished, &pool->mutex, INTERRUPT_POLL_MS);
-    assert(pool->ended <= started);
-    bool all_ended = pool->ended == started;
+    assert(pool->ended <= pool->started);
+    bool all_ended = pool->ended == pool->started;
     memcpy(notice, pool->notice, sizeof pool->notice);
     pool->notice[0] = '\0';
     pthread_mutex_unlock(&pool->mutex);
     return all_ended;
 }
 
-static void relay(struct worker_pool *pool, unsigned started, const struct store_worker *caller)
+/* Relays until the workers have ended, and gives their result. */
+static enum status relay(struct worker_pool *pool, const struct store_worker *caller,
+                         struct error *error)
 {
     for (bool all_ended = false; !all_ended;) {
         char notice[sizeof pool->notice];
-        struct error error;
-        all_ended = await_workers(pool, started, notice);
+        struct error reason;
+        all_ended = await_workers(pool, notice);
         worker_moved(caller, atomic_exchange(&pool->moved_bytes, 0));
         if (*notice)
             deadline_notice(caller->deadline, "%s", notice);
-        if (!all_ended && !pool->stopping && deadline_check(caller->deadline, &error))
-            stop(pool, &error);
+        if (!all_ended && !pool->stopping && deadline_check(caller->deadline, &reason))
+            stop(pool, &reason);
     }
-}
-
-/* False if no thread could be had, and so nothing was done. */
-static bool run_on_threads(struct worker_pool *pool, unsigned wanted,
-                           const struct store_worker *caller)
-{
-    monotonic_cond_init(&pool->finished);
-    pool->deadline = *caller->deadline;
-    pool->deadline.context = pool;
-    pool->deadline.interrupted = is_stopping;
-    pool->deadline.notice = note_notice;
-
-    pthread_t threads[MAX_WORKERS];
-    unsigned started = start_workers(pool, threads, wanted);
-    relay(pool, started, caller);
-    for (unsigned i = 0; i < started; i++)
-        pthread_join(threads[i], NULL);
-    pthread_cond_destroy(&pool->finished);
-    return started > 0;
+    join_workers(pool);
+    if (pool->failure.status)
+        *error = pool->failure;
+    return pool->failure.status;
 }
 
 enum status parallel_run(const struct store_settings *settings, unsigned usual_workers,
@@ -162,11 +164,8 @@ enum status parallel_run(const struct store_settings *settings, unsigned usual_w
     size_t wanted = MIN(settings->parallel ? settings->parallel : usual_workers, count);
     struct worker_pool pool = {task, context, count, settings->tables,
                                .mutex = PTHREAD_MUTEX_INITIALIZER};
-    if (wanted > 1 && run_on_threads(&pool, (unsigned)MIN(wanted, MAX_WORKERS), &caller)) {
-        if (pool.failure.status)
-            *error = pool.failure;
-        return pool.failure.status;
-    }
+    if (wanted > 1 && start_workers(&pool, (unsigned)MIN(wanted, MAX_WORKERS), caller.deadline))
+        return relay(&pool, &caller, error);
     enum status status = STATUS_OK;
     for (size_t item = 0; item < count && !status; item++) {
         status = deadline_check(caller.deadline, error);
@@ -174,4 +173,83 @@ enum status parallel_run(const struct store_settings *settings, unsigned usual_w
             status = task(context, item, &caller, error);
     }
     return status;
+}
+
+/* ---- A batch of files ---- */
+
+struct sized_batch {
+    unsigned workers;
+    const uint64_t *sizes;
+    uint64_t total_bytes;
+    file_mover *move;
+    void *context;
+};
+
+/* Whether the file's share of the batch would earn it two connections or more. */
+static bool goes_in_parts(const struct sized_batch *batch, size_t item)
+{
+    uint64_t half_bytes = batch->sizes[item] / 2;
+    return batch->workers > 1 && half_bytes >= LEAST_PART_BYTES &&
+           half_bytes >= batch->total_bytes / batch->workers;
+}
+
+static enum status move_whole(void *context, size_t item, const struct store_worker *worker,
+                              struct error *error)
+{
+    const struct sized_batch *batch = context;
+    return goes_in_parts(batch, item) ? STATUS_OK
+                                      : batch->move(batch->context, worker, item, false, error);
+}
+
+enum status parallel_move_files(const struct store_settings *settings, unsigned workers,
+                                const uint64_t *sizes, size_t count, file_mover *move,
+                                void *context, struct error *error)
+{
+    struct sized_batch batch = {workers, sizes, 0, move, context};
+    for (size_t i = 0; i < count; i++)
+        batch.total_bytes += sizes[i];
+    struct store_worker caller = worker_inline(settings);
+    enum status status = STATUS_OK;
+    for (size_t i = 0; i < count && !status; i++)
+        if (goes_in_parts(&batch, i))
+            status = move(context, &caller, i, true, error);
+    return status ? status : parallel_run(settings, workers, count, move_whole, &batch, error);
+}
+
+/* ---- A task in the background ---- */
+
+enum status background_start(const struct store_settings *settings, parallel_task *task,
+                             void *context, struct worker_pool **running, struct error *error)
+{
+    assert(!*running);
+    struct worker_pool *pool = malloc(sizeof *pool);
+    if (!pool)
+        return error_no_memory(error);
+    *pool = (struct worker_pool){task, context, 1, .mutex = PTHREAD_MUTEX_INITIALIZER};
+    if (!start_workers(pool, 1, settings->deadline)) {
+        free(pool);
+        return error_set(error, STATUS_NO_MEMORY, "cannot start a thread; see `ulimit -u`");
+    }
+    *running = pool;
+    return STATUS_OK;
+}
+
+enum status background_finish(struct worker_pool **running, const struct store_settings *settings,
+                              struct error *error)
+{
+    struct store_worker caller = {.deadline = settings->deadline};
+    enum status status = *running ? relay(*running, &caller, error) : STATUS_OK;
+    free(*running);
+    *running = NULL;
+    return status;
+}
+
+void background_cancel(struct worker_pool **running)
+{
+    if (!*running)
+        return;
+    (*running)->stopping = true;
+    join_workers(*running);
+    free(*running);
+    *running = NULL;
 }

@@ -35,4 +35,30 @@ typedef enum status parallel_task(void *context, size_t item, const struct store
 enum status parallel_run(const struct store_settings *settings, unsigned usual_workers,
                          size_t count, parallel_task *task, void *context, struct error *error);
 
+/* Starting a transfer takes about as long as moving a megabyte or two. */
+enum { LEAST_PART_BYTES = 16 * 1024 * 1024 };
+
+/* Only on the calling thread is `in_parts` true, so it may then use every connection. */
+typedef enum status file_mover(void *context, const struct store_worker *worker, size_t item,
+                               bool in_parts, struct error *error);
+
+/* Moves a batch of files, given their sizes. Those that would leave connections idle if they had
+ * only one go first, one by one and in parts. The rest go side by side. */
+enum status parallel_move_files(const struct store_settings *settings, unsigned workers,
+                                const uint64_t *sizes, size_t count, file_mover *move,
+                                void *context, struct error *error);
+
+/* One task that goes on after its caller has returned, as a stream's do. Its worker's `index` means
+ * nothing, and it reports no progress. Exactly one of the last two calls ends it. */
+struct worker_pool;
+enum status background_start(const struct store_settings *settings, parallel_task *task,
+                             void *context, struct worker_pool **running, struct error *error);
+
+/* Waits for it, and gives its result. If the caller is interrupted, so is the task. */
+enum status background_finish(struct worker_pool **running, const struct store_settings *settings,
+                              struct error *error);
+
+/* Interrupts it, and waits for it. Both calls set *running to NULL, and then do nothing. */
+void background_cancel(struct worker_pool **running);
+
 #endif

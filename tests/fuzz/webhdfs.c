@@ -5,7 +5,7 @@
  * or a redirect's location. A status of 0 is a lost connection. The token must go to the NameNodes
  * alone, and into no message. */
 #include "client-lib/store/webhdfs/webhdfs.h"
-#include "client-lib/store/webhdfs/http.h"
+#include "client-lib/store/http/http.h"
 #include "tests/fuzz/support/store_calls.h"
 
 #include <stdlib.h>

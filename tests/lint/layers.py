@@ -28,7 +28,7 @@ STACKS = [
     [
         *SHARED,
         *beneath("client-lib", "include store"),
-        *beneath("client-lib/store", "posix sftp hadoop webhdfs hdfs"),
+        *beneath("client-lib/store", "http posix sftp hadoop webhdfs hdfs s3"),
         *beneath("client-lib/src", "base launcher session lease location job admin guard series"),
     ],
     [

@@ -34,7 +34,20 @@ enum status attempt_exchange(const struct webhdfs_attempt *attempt, struct http_
 {
     assert(attempt->worker->index < MAX_WORKERS);
     const struct store_worker *worker = attempt->worker;
+    static const char *const headers[] = {
+        "X-XSRF-HEADER: copyhold", /* For clusters that guard against cross-site requests. */
+        "Content-Type: application/octet-stream",
+        /* Waiting to be asked means that a dead connection costs no bytes, and so no new name. */
+        "Expect: 100-continue",
+    };
+    const struct http_stream *stream = request->stream;
+    bool has_body = strcmp(request->method, "PUT") == 0 || strcmp(request->method, "POST") == 0;
+    request->headers = headers;
+    request->header_count = 1 + has_body + (stream && stream->read && stream->size_bytes > 0);
+    request->may_use_proxy =
+        false; /* It is for the internet: Hadoop's own clients ignore it too. */
     request->ca_file = attempt->cluster->ca_file;
+    request->ca_variable = "COPYHOLD_HDFS_CA_FILE";
     request->silence_ms = MAX(request->silence_ms, SHORTEST_SILENCE_MS);
     return http_exchange(&attempt->cluster->links[worker->index], request, worker->deadline, reply,
                          error);

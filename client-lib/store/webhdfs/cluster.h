@@ -9,9 +9,9 @@
 #define WEBHDFS_CLUSTER_H
 
 #include "client-lib/store/driver.h"
+#include "client-lib/store/http/http.h"
 #include "client-lib/store/parallel.h"
 #include "client-lib/store/webhdfs/hadoop_conf.h"
-#include "client-lib/store/webhdfs/http.h"
 #include "client-lib/store/webhdfs/locate.h"
 #include "client-lib/store/webhdfs/reply.h"
 #include "client-lib/store/webhdfs/tokens.h"

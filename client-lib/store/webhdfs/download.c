@@ -4,15 +4,7 @@
 #include "client-lib/store/webhdfs/range.h"
 #include "proto/common/text.h"
 
-#include <errno.h>
 #include <stdlib.h>
-#include <sys/resource.h>
-#include <unistd.h>
-
-static enum status write_sink(void *sink, const void *bytes, size_t count, struct error *error)
-{
-    return sink_write(sink, bytes, count, error);
-}
 
 /* After check_unchanged(), which would have explained more. */
 static void judge_range(const struct file_check *check, const struct webhdfs_range *range)
@@ -33,7 +25,7 @@ static enum status read_in_order(const struct file_check *check, struct sink *si
                                  struct error *error)
 {
     struct webhdfs_range range = {check->cluster,          check->file->path, 0,
-                                  check->found.size_bytes, write_sink,        .context = sink};
+                                  check->found.size_bytes, sink_consume,      .context = sink};
     enum status status = range_read(&range, check->worker, error);
     if (!status && range.end > 0)
         status = check_unchanged(check, error);
@@ -46,38 +38,17 @@ static enum status read_in_order(const struct file_check *check, struct sink *si
 
 struct download_part {
     struct webhdfs_range range;
-    uint64_t offset;
-    const struct sink *sink;
-    const struct store_worker *worker;
-    struct digest digest;
-    struct seal seal;
+    struct sink_part local;
 };
-
-static enum status write_part(void *context, const void *bytes, size_t count, struct error *error)
-{
-    struct download_part *part = context;
-    uint64_t offset = part->offset + part->digest.size_bytes;
-    for (size_t done = 0; done < count && part->sink->path;) {
-        ssize_t written = TEMP_FAILURE_RETRY(pwrite(part->sink->fd, (const char *)bytes + done,
-                                                    count - done, (off_t)(offset + done)));
-        if (written <= 0)
-            return local_write_failed(error, written < 0 ? errno : ENOSPC, part->sink->path);
-        done += (size_t)written;
-    }
-    digest_add(&part->digest, bytes, count);
-    worker_moved(part->worker, (int64_t)count);
-    return STATUS_OK;
-}
 
 static enum status read_part(void *parts, size_t item, const struct store_worker *worker,
                              struct error *error)
 {
     struct download_part *part = (struct download_part *)parts + item;
-    part->worker = worker;
-    enum status status = digest_start(&part->digest, false, worker->tables, error);
+    enum status status = sink_part_start(&part->local, worker, error);
     if (!status)
         status = range_read(&part->range, worker, error);
-    return status ? status : digest_finish(&part->digest, &part->seal, error);
+    return status ? status : sink_part_finish(&part->local, error);
 }
 
 static enum status read_in_parts(const struct file_check *check, struct sink *sink,
@@ -89,49 +60,18 @@ static enum status read_in_parts(const struct file_check *check, struct sink *si
     for (size_t i = 0; i < layout->count; i++) {
         uint64_t offset = i * layout->part_bytes;
         parts[i] = (struct download_part){{check->cluster, check->file->path, offset,
-                                           offset + part_size(layout, i), write_part,
-                                           .context = &parts[i]},
-                                          offset,
-                                          sink};
+                                           offset + part_size(layout, i), sink_part_write,
+                                           .context = &parts[i].local},
+                                          {sink, offset}};
     }
     enum status status = cluster_run(check->cluster, layout->count, read_part, parts, error);
     if (!status)
         status = check_unchanged(check, error);
     for (size_t i = 0; i < layout->count && check_is_whole(check, status); i++)
         judge_range(check, &parts[i].range);
-    for (size_t i = 0; i < layout->count; i++) {
-        if (check_is_whole(check, status))
-            digest_add_part(&sink->digest, &parts[i].seal);
-        else
-            worker_moved(check->worker, -(int64_t)parts[i].digest.size_bytes);
-        digest_free(&parts[i].digest);
-    }
+    for (size_t i = 0; i < layout->count; i++)
+        sink_part_end(&parts[i].local, check_is_whole(check, status));
     free(parts);
-    return status;
-}
-
-/* A SHA-256 takes its bytes in order, and so does a pipe. And only sink_write() keeps a write past
- * `ulimit -f` from ending the process. */
-static bool takes_parts(const struct sink *sink, uint64_t size_bytes)
-{
-    struct rlimit limit;
-    struct stat local;
-    if (sink->digest.sha256 || sink->most_bytes)
-        return false;
-    if (!sink->path)
-        return sink->memory_bytes == 0;
-    return fstat(sink->fd, &local) == 0 && S_ISREG(local.st_mode) &&
-           getrlimit(RLIMIT_FSIZE, &limit) == 0 && size_bytes <= limit.rlim_cur;
-}
-
-static enum status end_sink(struct sink *sink, enum status status, bool is_whole, struct seal *seal,
-                            struct error *error)
-{
-    if (!status && is_whole)
-        status = sink_finish(sink, seal, error);
-    else
-        sink_retract(sink);
-    sink_close(sink);
     return status;
 }
 
@@ -142,11 +82,12 @@ enum status download_found(const struct file_check *check, const struct store_fi
     struct part_layout layout = parts_lay_out(check->cluster, check->found.size_bytes, 1);
     enum status status =
         sink_open(&sink, wanted, check->found.mode & S_IXUSR, check->worker, error);
-    if (!status && check->in_parts && layout.count > 1 && takes_parts(&sink, layout.size_bytes))
+    if (!status && check->in_parts && layout.count > 1 &&
+        sink_takes_parts(&sink, layout.size_bytes))
         status = read_in_parts(check, &sink, &layout, error);
     else if (!status)
         status = read_in_order(check, &sink, error);
-    return end_sink(&sink, status, check_is_whole(check, status), seal, error);
+    return sink_end(&sink, status, check_is_whole(check, status), seal, error);
 }
 
 /* The short ways: one OPEN, with no look at the blocks before and none at the file after. They
@@ -157,7 +98,7 @@ static enum status read_own_file(const struct file_check *check, bool *is_judged
                                  struct error *error)
 {
     struct sink sink;
-    struct http_stream stream = {.write = write_sink, .context = &sink};
+    struct http_stream stream = {.write = sink_consume, .context = &sink};
     struct webhdfs_call call = {
         "GET", "OPEN", check->file->path, "read", .redirected = true, .stream = &stream};
     call.is_short = call.accepts_stale = true;
@@ -172,7 +113,7 @@ static enum status read_own_file(const struct file_check *check, bool *is_judged
         check_gone(check);
     else
         verdict_whole(check->file);
-    return end_sink(&sink, status, !kind, &check->file->seal, error);
+    return sink_end(&sink, status, !kind, &check->file->seal, error);
 }
 
 /* The caller's seal will judge the bytes. One more is asked for, to see that the file ends. */
@@ -180,15 +121,15 @@ static enum status read_sealed_file(const struct file_check *check, const struct
                                     bool *is_judged, struct error *error)
 {
     struct sink sink;
-    struct webhdfs_range range = {check->cluster,        entry->path, 0,
-                                  entry->size_bytes + 1, write_sink,  .context = &sink,
+    struct webhdfs_range range = {check->cluster,        entry->path,  0,
+                                  entry->size_bytes + 1, sink_consume, .context = &sink,
                                   .is_verified = true};
     enum status status = sink_open(&sink, check->file, entry->is_executable, check->worker, error);
     if (!status)
         status = range_read(&range, check->worker, error);
     *is_judged = range.state == RANGE_SHORT && range.next == entry->size_bytes;
     verdict_whole(check->file);
-    return end_sink(&sink, status, *is_judged, &check->file->seal, error);
+    return sink_end(&sink, status, *is_judged, &check->file->seal, error);
 }
 
 struct download_batch {
@@ -257,7 +198,8 @@ enum status webhdfs_download(struct store *store, struct store_file *files, size
     if (!status)
         status = find_expected(&batch, error);
     if (!status)
-        status = parts_move_files(batch.cluster, batch.sizes, count, download_one, &batch, error);
+        status = parallel_move_files(&store->settings, cluster_workers(batch.cluster), batch.sizes,
+                                     count, download_one, &batch, error);
     free(batch.sizes);
     free(batch.expected);
     return cluster_end(batch.cluster, status);

@@ -15,13 +15,4 @@ struct part_layout parts_lay_out(const struct webhdfs_cluster *cluster, uint64_t
                                  uint64_t unit_bytes);
 uint64_t part_size(const struct part_layout *layout, size_t index);
 
-/* Only on the calling thread is `in_parts` true, so it may then use every connection. */
-typedef enum status file_mover(void *context, const struct store_worker *worker, size_t item,
-                               bool in_parts, struct error *error);
-
-/* Moves a batch of files, given their sizes. Those that would leave connections idle if they had
- * only one go first, one by one and in parts. The rest go side by side. */
-enum status parts_move_files(struct webhdfs_cluster *cluster, const uint64_t *sizes, size_t count,
-                             file_mover *move, void *context, struct error *error);
-
 #endif

@@ -185,7 +185,8 @@ enum status webhdfs_upload(struct store *store, struct store_file *files, size_t
     struct webhdfs_batch batch = {cluster_begin(store), .files = files};
     enum status status = upload_learn_defaults(batch.cluster, error);
     if (!status)
-        status = parts_move_files(batch.cluster, sizes, count, upload_one, &batch, error);
+        status = parallel_move_files(&store->settings, cluster_workers(batch.cluster), sizes, count,
+                                     upload_one, &batch, error);
     free(sizes);
     return cluster_end(batch.cluster, status);
 }

@@ -1,36 +1,11 @@
-/* Percent-encoding, origins, and which redirects are followed. */
+/* WebHDFS's paths, and which redirects are followed. */
 #include "client-lib/store/webhdfs/url.h"
 
 #include <string.h>
 #include <strings.h>
 
-#define UNRESERVED "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-._~"
 #define WEBHDFS_PREFIX "/webhdfs/v1"
 #define DECODED_AGAIN "%+" /* All that a second decoding changes. */
-
-static void append_keeping(struct buffer *url, const char *text, const char *kept)
-{
-    while (*text) {
-        size_t plain = strspn(text, kept);
-        buffer_append(url, text, plain);
-        text += plain;
-        if (*text)
-            buffer_printf(url, "%%%02X", (unsigned char)*text++);
-    }
-}
-
-void url_append_escaped(struct buffer *url, const char *text)
-{
-    append_keeping(url, text, UNRESERVED "/");
-}
-
-size_t url_escaped_length(const char *text)
-{
-    size_t length = 0;
-    for (; *text; text++)
-        length += strchr(UNRESERVED "/", *text) ? 1 : 3;
-    return length;
-}
 
 bool url_decoding_matters(const char *path)
 {
@@ -77,29 +52,11 @@ const char *url_query_after(const char *url, const char *path)
     return url;
 }
 
-bool url_is_secure(const char *url)
-{
-    return strncmp(url, "https://", 8) == 0;
-}
-
-size_t url_origin_length(const char *url)
-{
-    size_t start = url_is_secure(url) ? 8 : strncmp(url, "http://", 7) == 0 ? 7 : 0;
-    size_t end = start + strspn(url + start, UNRESERVED ":[]");
-    return start > 0 && end > start && (url[end] == '/' || url[end] == '\0') ? end : 0;
-}
-
-bool url_same_origin(const char *a, const char *b)
-{
-    size_t length = url_origin_length(a);
-    return length > 0 && length == url_origin_length(b) && strncasecmp(a, b, length) == 0;
-}
-
 bool url_append_redirect(struct buffer *url, const char *from, const char *location)
 {
     if (url_origin_length(location) == 0 || (url_is_secure(from) && !url_is_secure(location)))
         return false;
     /* What is already encoded stays as it is. Some releases leave other scripts raw. */
-    append_keeping(url, location, UNRESERVED "/%?&=:[]@!$'()*+,;");
+    url_append_keeping(url, location, URL_UNRESERVED "/%?&=:[]@!$'()*+,;");
     return true;
 }

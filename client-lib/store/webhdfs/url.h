@@ -1,12 +1,8 @@
-/* The URLs that requests go to. No I/O. */
+/* The URLs that WebHDFS's requests go to. No I/O. */
 #ifndef WEBHDFS_URL_H
 #define WEBHDFS_URL_H
 
-#include "proto/common/buffer.h"
-
-/* Appends a path or a query value, with all but unreserved characters and "/" percent-encoded. */
-void url_append_escaped(struct buffer *url, const char *text);
-size_t url_escaped_length(const char *text);
+#include "client-lib/store/http/url.h"
 
 /* Whether a second decoding would change the path. */
 bool url_decoding_matters(const char *path);
@@ -23,14 +19,6 @@ void url_append_with_path(struct buffer *url, const char *redirect, const char *
 
 /* What follows the "?" in `url`, if that is exactly a DataNode's URL for `path`. Or else NULL. */
 const char *url_query_after(const char *url, const char *path);
-
-bool url_is_secure(const char *url);
-
-/* The length of "http[s]://host[:port]" at the start of `url`. 0 if it has another scheme, a user
- * name, or a character that no host has. */
-size_t url_origin_length(const char *url);
-
-bool url_same_origin(const char *a, const char *b);
 
 /* Appends the URL that a redirect from `from` leads to. False if it must not be followed: it is
  * not plain HTTP, or it would take data and a token out of TLS. */

@@ -1,6 +1,6 @@
 /* One HTTP exchange through libcurl, which the caller can interrupt. It follows no redirect. */
-#ifndef WEBHDFS_HTTP_H
-#define WEBHDFS_HTTP_H
+#ifndef HTTP_HTTP_H
+#define HTTP_HTTP_H
 
 #include "proto/common/buffer.h"
 #include "proto/common/deadline.h"
@@ -37,14 +37,19 @@ struct http_stream {
     /* Whether there is nothing to `read` yet, or no more to `write` for now. NULL: never. */
     bool (*must_pause)(void *context);
     void *context;
+    bool is_range;                /* What it is to `write` comes with status 206, and not 200. */
     struct http_exchange *paused; /* Out. The exchange, while it waits for http_resume(). */
 };
 
 struct http_request {
     const char *method;
     const char *url;
-    struct http_stream *stream; /* Or NULL. Only the body of a 200 is written to it. */
-    const char *ca_file;        /* NULL for the system's authorities. */
+    struct http_stream *stream; /* Or NULL. The body of an error is never written to it. */
+    const char *const *headers; /* Each is "Name: value". */
+    size_t header_count;
+    const char *ca_file;     /* NULL for the system's authorities. */
+    const char *ca_variable; /* The environment variable that sets it, for a message. */
+    bool may_use_proxy;      /* As https_proxy, http_proxy and no_proxy say. */
     bool with_kerberos;
     int64_t silence_ms; /* Gives up when no byte has moved for this long. */
 };
@@ -55,6 +60,7 @@ struct http_reply {
     long status;        /* 0 if none came. */
     struct buffer body; /* Unless it went to the stream. */
     struct buffer location;
+    struct buffer headers; /* For http_header(). */
     bool wants_kerberos;
     bool streamed;          /* The stream was used, or a download had begun. */
     bool silent;            /* It ended for `silence_ms`. */
@@ -72,6 +78,9 @@ enum status http_exchange(struct http_link *link, const struct http_request *req
                           const struct deadline *deadline, struct http_reply *reply,
                           struct error *error);
 void http_reply_free(struct http_reply *reply);
+
+/* The value of a header of the reply, or "". `name` includes the colon. */
+const char *http_header(const struct http_reply *reply, const char *name);
 
 /* Goes on with a paused exchange, with the same results. Meanwhile its link may make others, but
  * must stay open, and neither it nor the stream may move. */

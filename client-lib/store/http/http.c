@@ -1,9 +1,9 @@
 /* Drives libcurl's multi interface, so that the caller's deadline is asked between polls. */
-#include "client-lib/store/webhdfs/http.h"
+#include "client-lib/store/http/http.h"
 
 #include "client-lib/store/fork.h"
-#include "client-lib/store/webhdfs/url.h"
-#include "client-lib/store/webhdfs/wakeup.h"
+#include "client-lib/store/http/url.h"
+#include "client-lib/store/http/wakeup.h"
 #include "proto/common/clock.h"
 #include "proto/common/text.h"
 
@@ -18,6 +18,7 @@
 
 enum {
     MAX_BODY_BYTES = 64 * 1024 * 1024, /* A listing that cannot be paged is the largest. */
+    MAX_HEADERS_BYTES = 64 * 1024,
     STREAM_BUFFER_BYTES = 256 * 1024,
     CONNECT_MS = 10 * 1000,
 };
@@ -67,6 +68,7 @@ void http_reply_free(struct http_reply *reply)
 {
     buffer_free(&reply->body);
     buffer_free(&reply->location);
+    buffer_free(&reply->headers);
 }
 
 /* Opens each connection's socket so that no program that the host starts inherits it, nor does a
@@ -98,6 +100,28 @@ static const char *header_value(const char *line, const char *name)
     return line + strlen(name) + strspn(line + strlen(name), " \t");
 }
 
+const char *http_header(const struct http_reply *reply, const char *name)
+{
+    const struct buffer *headers = &reply->headers;
+    for (size_t at = 0; at < headers->length; at += strlen(headers->bytes + at) + 1) {
+        const char *value = header_value(headers->bytes + at, name);
+        if (value)
+            return value;
+    }
+    return "";
+}
+
+/* A "100 Continue", or a proxy's answer to CONNECT, comes before the reply and is no part of it. */
+static void keep_header(struct buffer *headers, const char *line)
+{
+    if (strncmp(line, "HTTP/", 5) == 0)
+        buffer_consume(headers, headers->length);
+    if (headers->length < MAX_HEADERS_BYTES) {
+        buffer_append(headers, line, strcspn(line, "\r\n"));
+        buffer_append(headers, "", 1);
+    }
+}
+
 static bool keep_cookie(struct http_link *link, const char *url, const char *cookie)
 {
     buffer_free(&link->cookie);
@@ -121,7 +145,8 @@ static size_t on_header(char *bytes, size_t size, size_t count, void *context)
     value = header_value(buffer_text(&line), "Set-Cookie:");
     if (value && exchange->request.with_kerberos && header_value(value, "hadoop.auth="))
         line.failed |= !keep_cookie(exchange->link, exchange->request.url, value);
-    if (line.failed || reply->location.failed)
+    keep_header(&reply->headers, buffer_text(&line));
+    if (line.failed || reply->location.failed || reply->headers.failed)
         exchange->failure = error_no_memory(exchange->error);
     buffer_free(&line);
     exchange->heard_ms = clock_now_ms();
@@ -132,7 +157,7 @@ static bool is_download(struct http_exchange *exchange)
 {
     const struct http_stream *stream = exchange->request.stream;
     curl_easy_getinfo(exchange->easy, CURLINFO_RESPONSE_CODE, &exchange->reply.status);
-    return stream && stream->write && exchange->reply.status == 200;
+    return stream && stream->write && exchange->reply.status == (stream->is_range ? 206 : 200);
 }
 
 static enum status keep_body(struct buffer *body, const char *bytes, size_t count,
@@ -194,26 +219,20 @@ static bool is_upload(const struct http_request *request)
     return request->stream && request->stream->read && request->stream->size_bytes > 0;
 }
 
-static struct curl_slist *make_headers(const struct http_request *request)
+static bool add_header(struct curl_slist **headers, const char *line)
 {
-    const char *lines[] = {
-        "X-XSRF-HEADER: copyhold", /* For clusters that guard against cross-site requests. */
-        "Content-Type: application/octet-stream",
-        /* Waiting to be asked means that a dead connection costs no bytes, and so no new name. */
-        is_upload(request) ? "Expect: 100-continue" : "Content-Length: 0",
-    };
+    struct curl_slist *longer = curl_slist_append(*headers, line);
+    *headers = longer ? longer : *headers;
+    return longer != NULL;
+}
+
+static bool make_headers(const struct http_request *request, struct curl_slist **headers)
+{
+    bool is_made = true;
+    for (size_t i = 0; i < request->header_count && is_made; i++)
+        is_made = add_header(headers, request->headers[i]);
     bool has_body = strcmp(request->method, "PUT") == 0 || strcmp(request->method, "POST") == 0;
-    size_t count = has_body ? sizeof lines / sizeof *lines : 1;
-    struct curl_slist *headers = NULL;
-    for (size_t i = 0; i < count; i++) {
-        struct curl_slist *longer = curl_slist_append(headers, lines[i]);
-        if (!longer) {
-            curl_slist_free_all(headers);
-            return NULL;
-        }
-        headers = longer;
-    }
-    return headers;
+    return is_made && (!has_body || is_upload(request) || add_header(headers, "Content-Length: 0"));
 }
 
 /* Keeps the first failure in `code`. */
@@ -226,13 +245,16 @@ static CURLcode set_options(struct http_exchange *exchange)
     CURLcode code = CURLE_OK;
     SET(SHARE, exchange->link->share);
     SET(URL, request->url);
-    /* Left to itself, libcurl sends no query when it has no memory for a copy of that. */
-    SET(REQUEST_TARGET, request->url + url_origin_length(request->url));
+    if (!request->may_use_proxy) {
+        SET(PROXY, "");
+        /* Left to itself, libcurl sends no query when it has no memory for a copy of that. */
+        SET(REQUEST_TARGET, request->url + url_origin_length(request->url));
+    }
+    SET(NOBODY, (long)(strcmp(request->method, "HEAD") == 0));
     SET(CUSTOMREQUEST, request->method);
     SET(HTTPHEADER, exchange->headers);
     SET(USERAGENT, "copyhold/" COPYHOLD_BUILD_VERSION);
     SET(HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1);
-    SET(PROXY, ""); /* http_proxy is for the internet: Hadoop's own clients ignore it too. */
     SET(NOSIGNAL, 1L);
     SET(CONNECTTIMEOUT_MS, (long)CONNECT_MS);
     SET(TCP_KEEPALIVE, 1L); /* So that a firewall does not forget a paused transfer. */
@@ -328,11 +350,10 @@ static enum status explain(struct http_exchange *exchange, CURLcode code, struct
         return error_no_memory(error);
     case CURLE_PEER_FAILED_VERIFICATION:
     case CURLE_SSL_CACERT_BADFILE:
-        return error_set(
-            error, STATUS_CONFIG,
-            "the certificate of %.*s cannot be verified; use the host name that it "
-            "was issued for, and set COPYHOLD_HDFS_CA_FILE to its authority's PEM file",
-            origin, url);
+        return error_set(error, STATUS_CONFIG,
+                         "the certificate of %.*s cannot be verified; use the host name that it "
+                         "was issued for, and set %s to its authority's PEM file",
+                         origin, url, exchange->request.ca_variable);
     case CURLE_URL_MALFORMAT:
         return error_set(error, STATUS_INVALID, "%.*s is not a valid address", origin, url);
     case CURLE_NOT_BUILT_IN:
@@ -450,11 +471,11 @@ enum status http_exchange(struct http_link *link, const struct http_request *req
         open_link(link) ? calloc(1, sizeof *exchange + origin_length + 1) : NULL;
     if (!exchange)
         return error_no_memory(error);
-    *exchange = (struct http_exchange){
-        *request, {0}, link, link->multi, link->easy, make_headers(request), error};
+    *exchange = (struct http_exchange){*request, {0}, link, link->multi, link->easy, NULL, error};
     text_format(exchange->origin, origin_length + 1, "%.*s", (int)origin_length, request->url);
 
-    CURLcode code = exchange->headers ? set_options(exchange) : CURLE_OUT_OF_MEMORY;
+    CURLcode code =
+        make_headers(request, &exchange->headers) ? set_options(exchange) : CURLE_OUT_OF_MEMORY;
     if (!code && curl_multi_add_handle(link->multi, link->easy) != CURLM_OK)
         code = CURLE_OUT_OF_MEMORY;
     return go_on(exchange, code, deadline, reply, error);

@@ -1,7 +1,7 @@
 /* A multi handle has a pair of sockets for curl_multi_wakeup(). Older releases of libcurl, such as
  * 7.88, open them without close-on-exec, and none says which they are. The caller's descriptors
  * are not ours to change, so the pair is known by what a wake-up does to it. */
-#include "client-lib/store/webhdfs/wakeup.h"
+#include "client-lib/store/http/wakeup.h"
 
 #include <fcntl.h>
 #include <stdbool.h>

@@ -1,6 +1,6 @@
 /* Keeps a libcurl multi handle's own descriptors out of the programs that the caller starts. */
-#ifndef WEBHDFS_WAKEUP_H
-#define WEBHDFS_WAKEUP_H
+#ifndef HTTP_WAKEUP_H
+#define HTTP_WAKEUP_H
 
 #include <curl/curl.h>
 
