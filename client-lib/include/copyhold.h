@@ -9,8 +9,8 @@
  * _INIT macro, or pass NULL for the defaults. The library keeps no pointer into one after the call,
  * except where this header says so. A struct that the library passes to a callback may grow too.
  *
- * Paths are local paths, or URLs with the scheme file, hdfs, webhdfs, swebhdfs or sftp, which may
- * follow "copyhold+". A URL is taken literally, with no percent-decoding and no globs.
+ * Paths are local paths, or URLs with the scheme file, hdfs, webhdfs, swebhdfs, sftp or s3, which
+ * may follow "copyhold+". A URL is taken literally, with no percent-decoding and no globs.
  *
  * Threads. Any thread may use a session, and several at once. End every other handle before its
  * session. Callbacks run on the thread that made the call. After fork(), the child may open new
@@ -600,6 +600,12 @@ copyhold_status copyhold_drop_all(copyhold_session *session, const char *series,
  * that fails then holds up no other, and there is an object though the result is that failure. */
 copyhold_status copyhold_gc(copyhold_session *session, const char *path,
                             const copyhold_version_options *options, char **json);
+
+/* Tries, in `folder`, what the guard relies on and some S3 servers lack, and reads the bucket's
+ * settings. Gives a JSON list, to be freed, of objects with "check", "detail", "remedy" and a
+ * "result" of "ok", "warning" or "failed". For other stores the list is empty. */
+copyhold_status copyhold_examine_store(copyhold_session *session, const char *folder,
+                                       const copyhold_wait *wait, char **json);
 
 /* Waits for the first switch after *cursor, which starts at 0, and moves the cursor past it. From
  * 0 the current version, if there is one, comes at once. */

@@ -47,6 +47,21 @@ void chunk_tables_free(struct chunk_tables *tables)
     }
 }
 
+static void *keep_bytes(struct chunk_tables *tables, size_t size_bytes)
+{
+    struct kept_table *kept = malloc(sizeof *kept + size_bytes);
+    if (!kept)
+        return NULL;
+    kept->older = atomic_exchange(&tables->newest, kept);
+    return kept->crcs;
+}
+
+const char *chunk_tables_keep_text(struct chunk_tables *tables, const char *text)
+{
+    char *copy = keep_bytes(tables, strlen(text) + 1);
+    return copy ? memcpy(copy, text, strlen(text) + 1) : NULL;
+}
+
 uint32_t digest_crc32c(const void *bytes, size_t count)
 {
     return crc32c_extend(0, bytes, count);
@@ -131,14 +146,13 @@ static enum status keep_table(const struct digest *digest, struct chunk_table *t
 {
     size_t full;
     const uint32_t *crcs = full_chunks(digest, &full);
-    struct kept_table *kept = malloc(sizeof *kept + (full + 1) * sizeof *crcs);
+    uint32_t *kept = keep_bytes(digest->tables, (full + 1) * sizeof *crcs);
     if (!kept)
         return error_no_memory(error);
-    memcpy(kept->crcs, crcs, full * sizeof *crcs);
-    kept->crcs[full] = digest->tail_crc;
-    kept->older = atomic_exchange(&digest->tables->newest, kept);
-    *table = (struct chunk_table){digest->chunk_bytes, (uint32_t)full + (tail_bytes(digest) > 0),
-                                  kept->crcs};
+    memcpy(kept, crcs, full * sizeof *crcs);
+    kept[full] = digest->tail_crc;
+    *table =
+        (struct chunk_table){digest->chunk_bytes, (uint32_t)full + (tail_bytes(digest) > 0), kept};
     return STATUS_OK;
 }
 

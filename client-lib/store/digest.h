@@ -14,6 +14,9 @@ struct chunk_tables {
 
 void chunk_tables_free(struct chunk_tables *tables);
 
+/* Makes a copy of `text` that lasts as long as the tables do. NULL when out of memory. */
+const char *chunk_tables_keep_text(struct chunk_tables *tables, const char *text);
+
 /* The size of the chunks of a file of this size: a power of two, which never falls as a file grows.
  *
  *     File, up to   16 MiB   64 MiB    512 MiB   2 GiB   8 GiB   32 GiB   128 GiB   1 TiB

@@ -5,6 +5,7 @@
 #define STORE_DRIVER_H
 
 #include "client-lib/store/digest.h"
+#include "client-lib/store/multipart.h"
 #include "proto/common/buffer.h"
 #include "proto/common/error.h"
 
@@ -31,6 +32,15 @@ typedef enum status driver_read(struct store_reader *reader, uint64_t offset, vo
                                 struct error *error);
 typedef void driver_reader_close(struct store_reader *reader);
 
+struct multipart_driver {
+    store_files_operation *begin, *find, *complete, *abort;
+    enum status (*inspect)(struct store *store, struct store_object *objects, size_t count,
+                           struct error *error);
+    enum status (*remove)(struct store *store, const struct store_object *objects, size_t count,
+                          int64_t expires_ms, struct error *error);
+    struct removal_timing removal_timing;
+};
+
 struct store_driver {
     bool keeps_names;
     bool is_stateless; /* It connects to nothing and learns nothing, so a pool need not keep it. */
@@ -47,6 +57,10 @@ struct store_driver {
                           struct error *error);
     store_files_operation *upload, *keep_access, *prove, *download;
     store_paths_operation *check_writable, *make_folders, *make_staging, *delete_paths, *prune;
+    const struct multipart_driver *multipart; /* In place of `rename`, or NULL. */
+    enum status (*examine)(struct store *store, const char *folder, const char *scratch,
+                           store_finding *report, void *context,
+                           struct error *error); /* Or NULL. */
 
     /* All of these, or none. */
     driver_writer_open *writer_open;
@@ -105,6 +119,7 @@ store_opener posix_store_open;
 store_opener hdfs_store_open; /* Picks WebHDFS where its address is known, or `hadoop fs`. */
 store_opener hadoop_store_open;
 store_opener sftp_store_open;
+store_opener s3_store_open;
 
 /* A `check_path` for a store that is a Unix filesystem. */
 enum status driver_check_unix_path(struct store *store, const char *path, struct error *error);

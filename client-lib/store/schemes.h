@@ -12,6 +12,7 @@ enum scheme_root {
     ROOT_MOUNTED, /* No root: a path on this machine, with its symbolic links resolved. */
     ROOT_HDFS,    /* "hdfs://", and the cluster's name if the server knows several. */
     ROOT_SFTP,    /* "sftp://host[:port]". */
+    ROOT_S3,      /* "s3://bucket", and "@" and the name of its server unless that is AWS. */
 };
 
 /* X(name, root, the driver's store_opener) */
@@ -20,6 +21,7 @@ enum scheme_root {
     X("hdfs", ROOT_HDFS, hdfs_store_open)     \
     X("webhdfs", ROOT_HDFS, hdfs_store_open)  \
     X("swebhdfs", ROOT_HDFS, hdfs_store_open) \
-    X("sftp", ROOT_SFTP, sftp_store_open)
+    X("sftp", ROOT_SFTP, sftp_store_open)     \
+    X("s3", ROOT_S3, s3_store_open)
 
 #endif

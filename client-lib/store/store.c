@@ -159,3 +159,12 @@ enum status store_prune(struct store *store, const char *const *folders, size_t 
     return count ? driver_note(store, store->driver->prune(store, folders, count, error))
                  : STATUS_OK;
 }
+
+enum status store_examine(struct store *store, const char *folder, const char *scratch,
+                          store_finding *report, void *context, struct error *error)
+{
+    if (!store->driver->examine)
+        return STATUS_OK;
+    return driver_note(store,
+                       store->driver->examine(store, folder, scratch, report, context, error));
+}

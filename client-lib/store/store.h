@@ -1,4 +1,4 @@
-/* Where bytes are kept: a mounted filesystem, HDFS or an SFTP server, behind one interface.
+/* Where bytes are kept: a mounted filesystem, HDFS, an SFTP server or S3, behind one interface.
  *
  * A store may report success before the data is whole. So each call only reports what the store
  * said, and the guard decides what that proves. Any change may also land late, after its call
@@ -84,6 +84,16 @@ bool store_is_node_local(struct store *store, const char *path);
 bool store_keeps_names(const struct store *store);
 #define GLOB_CHARACTERS "*?[]{}\\"
 
+enum finding_result { FINDING_OK, FINDING_WARNING, FINDING_FAILED };
+
+typedef void store_finding(void *context, const char *check, enum finding_result result,
+                           const char *detail, const char *remedy);
+
+/* Tries whatever the guard relies on and some servers of this kind lack, and reports each finding.
+ * It works in `scratch`, a new staging folder in `folder`. Most stores have nothing to try. */
+enum status store_examine(struct store *store, const char *folder, const char *scratch,
+                          store_finding *report, void *context, struct error *error);
+
 /* Looking */
 
 enum store_kind { STORE_MISSING, STORE_FILE, STORE_FOLDER, STORE_OTHER };
@@ -160,6 +170,12 @@ struct store_file {
         uint64_t block_bytes;
         uint8_t digest[16];
     } native;
+    /* See multipart.h. What a store fills in lasts as long as its chunk tables do. */
+    struct {
+        const char *id; /* It is one component of a path. */
+        const char *mark;
+        const char *parts;
+    } upload;
     enum store_verdict verdict; /* Out. */
     char detail[96];            /* Out, unless whole: "1.2 GiB of 4.0 GiB, still open". */
 };
@@ -186,7 +202,8 @@ enum status store_seal_local(struct store *store, struct store_file *files, size
  *     mounted     Read back, then fsync(). An open writer is seen only on a local disk.
  *     WebHDFS     HDFS's checksum. The NameNode says if it is closed, and counts replicas.
  *     hadoop fs   HDFS's checksum, which fails on an open file. It cannot count replicas.
- *     SFTP        Read back, and synced if the server can. An open writer is not seen. */
+ *     SFTP        Read back, and synced if the server can. An open writer is not seen.
+ *     S3          Each part's MD5, and the list of parts. An object is read back. */
 enum status store_prove(struct store *store, struct store_file *files, size_t count,
                         struct error *error);
 
@@ -226,7 +243,7 @@ enum status store_reader_open(struct store *store, const char *path, struct stor
                               struct error *error);
 
 /* Whether it goes on reading the file that it opened after that is replaced or removed. This is so
- * on a local disk, and not on NFS, HDFS or SFTP. */
+ * on a local disk, and not on any other store. */
 bool store_reader_keeps_bytes(const struct store_reader *reader);
 
 /* Reads `count` bytes, unverified, or fewer only at the end of the file. `ahead_bytes` is how much

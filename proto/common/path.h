@@ -4,7 +4,7 @@
  * mounted filesystem and "scheme://name" otherwise; with no component it is followed by "/".
  * No component is empty, "." or "..", and the whole is UTF-8.
  *
- *     /scratch/run/model.bin     hdfs:///run/model.bin     sftp://head/data     /
+ *     /scratch/run/model.bin     hdfs:///run/model.bin     sftp://head/data     s3://bucket/run
  *
  * Nothing here touches a filesystem: the client resolves symbolic links first. */
 #ifndef COMMON_PATH_H

@@ -25,7 +25,9 @@ enum { INIH_SECTION_BYTES = 49 }; /* It cuts a longer one short, and does not sa
 
 struct settings_parser {
     const struct setting *table;
+    settings_visitor *visit; /* In place of a table. */
     void *target;
+    bool is_indented;       /* The line was. */
     char *rest;             /* The text not yet read, which we may cut up. */
     char *line;             /* The whole of the line that inih is looking at. */
     int line_number;        /* Its number, from 1. */
@@ -73,8 +75,7 @@ static bool only_comment_follows(char *text)
     return *text == '\0' || *text == '#' || *text == ';';
 }
 
-/* Cuts the value out of what follows the '='. NULL if a quote is not closed. */
-static char *bare_value(char *text)
+char *settings_bare_value(char *text)
 {
     char *value = skip_blanks(text);
     const char *const *quotes =
@@ -102,6 +103,7 @@ static char *read_line(char *start, int capacity, void *context)
     parser->rest = end + (*end != '\0') + (end[0] == '\r' && end[1] == '\n');
     *end = '\0';
     parser->line = trim(line);
+    parser->is_indented = parser->line != line;
     parser->line_number++;
     if (*parser->line == '[')
         parser->heading = parser->line;
@@ -148,7 +150,7 @@ static enum status apply(struct settings_parser *parser, char *section, char *ke
     char *label = section + strcspn(section, " \t");
     if (*label)
         *label++ = '\0';
-    label = bare_value(label);
+    label = settings_bare_value(label);
     for (char *at = key; *at; at++)
         *at = (char)(*at == '-' || *at == ' ' ? '_' : tolower((unsigned char)*at));
 
@@ -170,7 +172,7 @@ static enum status apply(struct settings_parser *parser, char *section, char *ke
                          *seen_on);
     *seen_on = parser->line_number;
 
-    const char *value = bare_value(text);
+    const char *value = settings_bare_value(text);
     if (!value)
         return error_set(parser->error, STATUS_CONFIG, "the quote after %s is not closed", key);
     if (setting->set((char *)parser->target + setting->offset, label, value, parser->error))
@@ -197,7 +199,9 @@ static int on_setting(void *context, const char *section, const char *key, const
     text_format(key_copy, sizeof key_copy, "%s", key);
     /* The line is not needed again, so it takes the value, which apply() cuts up. */
     char *text = memmove(parser->line, value, strlen(value) + 1);
-    if (apply(parser, trim(section_copy), trim(key_copy), text))
+    struct settings_line line = {trim(section_copy), trim(key_copy), text, parser->is_indented};
+    if (parser->visit ? parser->visit(parser->target, &line, parser->error)
+                      : apply(parser, trim(section_copy), line.key, text))
         parser->failed_on = parser->line_number;
     return !parser->failed_on;
 }
@@ -224,9 +228,10 @@ static bool to_utf8(const char *text, size_t length, struct buffer *copy)
     return strlen(copy->bytes) == copy->length;
 }
 
-enum status settings_parse(const char *name, const char *text, size_t length,
-                           const struct setting *table, void *target, struct error *error)
+static enum status parse(const char *name, const char *text, size_t length,
+                         struct settings_parser parser)
 {
+    struct error *error = parser.error;
     struct buffer copy = {0};
     if (!to_utf8(text, length, &copy)) {
         bool no_memory = copy.failed;
@@ -234,8 +239,7 @@ enum status settings_parse(const char *name, const char *text, size_t length,
         return no_memory ? error_no_memory(error)
                          : error_set(error, STATUS_CONFIG, "%s is not a text file", name);
     }
-    struct settings_parser parser = {
-        .table = table, .target = target, .rest = copy.bytes, .error = error};
+    parser.rest = copy.bytes;
     int line = ini_parse_stream(read_line, &parser, on_setting, &parser);
     buffer_free(&copy);
 
@@ -247,6 +251,18 @@ enum status settings_parse(const char *name, const char *text, size_t length,
                      line == parser.failed_on
                          ? error->message
                          : "expected \"key = value\", \"[section]\" or a comment");
+}
+
+enum status settings_parse(const char *name, const char *text, size_t length,
+                           const struct setting *table, void *target, struct error *error)
+{
+    return parse(name, text, length, (struct settings_parser){table, NULL, target, .error = error});
+}
+
+enum status settings_scan(const char *name, const char *text, size_t length,
+                          settings_visitor *visit, void *target, struct error *error)
+{
+    return parse(name, text, length, (struct settings_parser){NULL, visit, target, .error = error});
 }
 
 enum status settings_load(const char *path, struct buffer *text, struct error *error)
@@ -279,7 +295,7 @@ static bool survives(const char *value, const char *quote, struct buffer *text)
 {
     struct buffer line = {0};
     buffer_printf(&line, "= %s%s%s", quote, value, quote);
-    const char *read = line.failed ? NULL : bare_value(trim(line.bytes) + 1);
+    const char *read = line.failed ? NULL : settings_bare_value(trim(line.bytes) + 1);
     bool same = read && strcmp(read, value) == 0;
     text->failed |= line.failed;
     buffer_free(&line);

@@ -23,6 +23,24 @@ struct setting {
 enum status settings_parse(const char *name, const char *text, size_t length,
                            const struct setting *table, void *target, struct error *error);
 
+/* One "key = value" of a file whose keys are not ours to list. The strings last for one call. */
+struct settings_line {
+    const char *section; /* All that is between the brackets. */
+    char *key;
+    char *value; /* With any quotes and comment: see settings_bare_value(). */
+    bool is_indented;
+};
+
+typedef enum status settings_visitor(void *target, const struct settings_line *line,
+                                     struct error *error);
+
+/* As settings_parse(), but with no table. No message repeats the text of a line. */
+enum status settings_scan(const char *name, const char *text, size_t length,
+                          settings_visitor *visit, void *target, struct error *error);
+
+/* Cuts the blanks, quotes and comment off a value, in place. NULL if a quote is not closed. */
+char *settings_bare_value(char *text);
+
 /* Appends a file of up to MAX_SETTINGS_BYTES to `text`. STATUS_ABSENT if there is none. */
 enum status settings_load(const char *path, struct buffer *text, struct error *error);
 

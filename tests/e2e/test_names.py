@@ -94,7 +94,8 @@ def test_the_urls_of_frameworks_and_of_hadoop_are_taken(here, tmp_path):
     [
         ("hdfs:user/me", "hdfs:///path"),
         ("hdfs:/localhost:8020/me", "hdfs://localhost:8020/me for a host"),
-        ("s3:/bucket/key", "not supported"),
+        ("s3:/bucket/key", "s3://bucket/path"),
+        ("s3a://bucket/key", "not supported"),
         ("copyhold+gs://bucket/key", "not supported"),
     ],
 )

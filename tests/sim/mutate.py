@@ -19,6 +19,7 @@ MOST_SEEDS = 300_000
 SEEDS = Path(__file__).with_name("mutant_seeds.json")
 
 GUARD, SERIES, CORE = "client-lib/src/guard/", "client-lib/src/series/", "server/core/"
+RENAME, MULTIPART = GUARD + "by_rename.c", GUARD + "by_multipart.c"
 
 # The rule, its file, the text that enforces it, and what takes the place of that.
 MUTANTS = [
@@ -84,31 +85,31 @@ MUTANTS = [
     ),
     (
         "the fence deletes superseded files",
-        GUARD + "commit.c",
+        RENAME,
         "guard_on_keys(guard, store_delete, &earlier.staged)",
         "STATUS_OK",
     ),
     (
         "the fence deletes earlier trash folders",
-        GUARD + "commit.c",
+        RENAME,
         "guard_on_keys(guard, store_delete, &earlier.trash)",
         "STATUS_OK",
     ),
     (
         "a writer deletes its own trash before it finishes",
-        GUARD + "commit.c",
+        RENAME,
         "guard_on_keys(guard, store_delete, &trash)",
         "STATUS_OK",
     ),
     (
         "an install makes a pruned folder again",
-        GUARD + "commit.c",
+        RENAME,
         "guard_on_keys(guard, store_make_folders, &remedies.parents)",
         "STATUS_OK",
     ),
     (
         "a trash folder is asked for only once",
-        GUARD + "upload.c",
+        RENAME,
         "status || store_resends(guard->store) == resends",
         "true",
     ),
@@ -308,7 +309,7 @@ MUTANTS += [
     ),
     (
         "an adoption repairs nothing that was finished",
-        SERIES + "adopt.c",
+        RENAME,
         "bool has_staged = false, has_trash = false;",
         "bool has_staged = true, has_trash = false;",
     ),
@@ -404,6 +405,102 @@ MUTANTS += [
         GUARD + "update.c",
         "item->was_skipped = item->file.verdict == STORE_WHOLE;",
         "item->was_skipped = true;",
+    ),
+    (
+        "a write on S3 finishes earlier uploads, and does not abort them",
+        MULTIPART,
+        "if (writes.at[i]->file.verdict != STORE_NO_FILE)",
+        "if (false)",
+    ),
+    (
+        "nor does it just leave them",
+        MULTIPART,
+        "    split_commits(guard, &change->unfinished.items, &writes, found);\n",
+        "    split_commits(guard, &change->unfinished.items, &(struct item_list){0}, found);\n    if (!found->count) ((struct change *)change)->unfinished.items.count = 0;\n",
+    ),
+    (
+        "a repair aborts no upload",
+        MULTIPART,
+        "change->is_repair ? guard_check(guard) : abort_unless_installed",
+        "abort_unless_installed",
+    ),
+    (
+        "a reader on S3 finishes an upload",
+        MULTIPART,
+        "    items_drop_whole(found);\n",
+        "    found->count = 0;\n",
+    ),
+    (
+        "a stream's upload is begun under its lease",
+        GUARD + "writer.c",
+        "status = lease_path(writer);",
+        ";",
+    ),
+    (
+        "an upload is noted before its parts are sent",
+        MULTIPART,
+        "status = note_write(guard, note, &some);",
+        ";",
+    ),
+    (
+        "an upload's parts are proved",
+        GUARD + "upload.c",
+        "status = prove(guard, &pending, &failed);",
+        "status = guard->strategy->stages_in_uploads ? STATUS_OK : prove(guard, &pending, &failed);",
+    ),
+    (
+        "only its mark shows that an upload was completed",
+        MULTIPART,
+        "status = inspect(guard, &spent, judge_write);",
+        "for (size_t i = 0; i < spent.count; i++) verdict_whole(&spent.at[i]->file);",
+    ),
+    (
+        "gc spares the uploads of an unfinished commit",
+        SERIES + "gc.c",
+        "delete_abandoned(guard, &abandoned)",
+        "delete_abandoned(guard, guard->strategy->stages_in_uploads ? &inventory.staging : &abandoned)",
+    ),
+    (
+        "gc aborts abandoned uploads",
+        MULTIPART,
+        "status = abort_unless_installed(guard, &notes.uploads);",
+        ";",
+    ),
+    (
+        "a removal on S3 expires",
+        MULTIPART,
+        "objects, count, expires_ms,",
+        "objects, count, NEVER_EXPIRES,",
+    ),
+    (
+        "it is dated only under a valid lease",
+        MULTIPART,
+        "expiry_ms;\n    enum status status = guard_check_leases(guard);",
+        "expiry_ms;\n    enum status status = STATUS_OK;",
+    ),
+    (
+        "and before that lease is checked",
+        MULTIPART,
+        "expiry_ms;\n    enum status status = guard_check_leases(guard);",
+        "expiry_ms, began_ms = clock_now_ms();\n    enum status status = guard_check_leases(guard);\n    clock_sleep_ms(1); expires_ms += clock_now_ms() - began_ms;",
+    ),
+    (
+        "the next writer waits a dead remover out",
+        MULTIPART,
+        "status || removals.count == 0 ? status",
+        "true ? status",
+    ),
+    (
+        "a remover waits out its own unanswered request",
+        MULTIPART,
+        "store_resends(guard->store) == resends",
+        "true",
+    ),
+    (
+        "a removal is seen to have worked",
+        MULTIPART,
+        "status = inspect(guard, pending, judge_removal);",
+        "pending->count = 0;",
     ),
 ]
 

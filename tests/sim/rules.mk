@@ -11,7 +11,8 @@ SIM_LINK = $(SIM_WRAPPED:%=-Wl,--wrap=%) $(SERVER_LIBS)
 
 # An archive, so that whatever the simulator or a mutant defines is not taken from the product.
 SIM_PRODUCT := $(PROTO_SOURCES) $(call sources,server/base server/core client-lib/src) \
-               server/ledger/zookeeper/leader_timing.c client-lib/store/digest.c proto/common/deadline.c
+               server/ledger/zookeeper/leader_timing.c client-lib/store/digest.c \
+               client-lib/store/s3/config.c client-lib/store/http/url.c proto/common/deadline.c
 
 test-sim: ## Simulate faults from fixed seeds, then remove safety rules and see each caught
 	$Q$(INSTALL_DEPS) build test

@@ -91,6 +91,31 @@ static void hdfs_keeps_a_colon_escaped(void **state)
     location_free(&location);
 }
 
+static void s3_goes_by_bucket_and_server(void **state)
+{
+    (void)state;
+    static const char *const cases[][3] = {
+        {"", "eu-west-1", "s3://b/a:b"},
+        {"https://s3.eu-west-1.amazonaws.com", "", "s3://b/a:b"},
+        {"", "cn-north-1", "s3://b@aws-cn/a:b"},
+        {"", "us-gov-west-1", "s3://b@aws-us-gov/a:b"},
+        {"https://RGW.lab:443/", "", "s3://b@rgw.lab/a:b"},
+        {"http://rgw.lab:7480/s3", "", "s3://b@rgw.lab:7480~s3/a:b"},
+        {"http://amazonaws.com.lab", "", "s3://b@amazonaws.com.lab/a:b"},
+    };
+    clearenv();
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
+        setenv("AWS_ENDPOINT_URL", cases[i][0], 1);
+        setenv("AWS_REGION", cases[i][1], 1);
+        expect_key(&NO_CLUSTER, "copyhold+s3://b//a:b/", cases[i][2]);
+    }
+    expect_key(&NO_CLUSTER, "s3://b@aws/a", "s3://b/a");
+    setenv("COPYHOLD_S3_NAME", "Lab", 1);
+    expect_key(&NO_CLUSTER, "s3://b", "s3://b@lab/");
+    expect_refusal(&NO_CLUSTER, "s3:///a", STATUS_INVALID, "s3://bucket/path");
+    expect_refusal(&NO_CLUSTER, "s3:bucket/a", STATUS_INVALID, "s3://bucket/path");
+}
+
 static void sftp_goes_by_host_and_port(void **state)
 {
     (void)state;
@@ -141,7 +166,7 @@ static void bad_paths_are_refused_by_cause(void **state)
     (void)state;
     expect_refusal(&NO_CLUSTER, "", STATUS_INVALID, "empty");
     expect_refusal(&NO_CLUSTER, NULL, STATUS_INVALID, "NULL");
-    expect_refusal(&NO_CLUSTER, "s3://bucket/a", STATUS_INVALID, "\"s3\" is not supported");
+    expect_refusal(&NO_CLUSTER, "s3a://bucket/a", STATUS_INVALID, "\"s3a\" is not supported");
     expect_refusal(&NO_CLUSTER, "file://data/a", STATUS_INVALID, "three slashes");
     expect_refusal(&NO_CLUSTER, "/no-such/\xff", STATUS_INVALID, "not UTF-8");
     static char huge[3 * MAX_PATH_BYTES];
@@ -159,6 +184,7 @@ int main(void)
         cmocka_unit_test(several_clusters_are_told_apart),
         cmocka_unit_test(hdfs_keeps_a_colon_escaped),
         cmocka_unit_test(sftp_goes_by_host_and_port),
+        cmocka_unit_test(s3_goes_by_bucket_and_server),
         cmocka_unit_test(links_are_followed_as_the_kernel_would),
         cmocka_unit_test(bad_paths_are_refused_by_cause),
     };

@@ -184,7 +184,9 @@ static const char *store_remedy(copyhold_status status)
         return "You need the right to write there, both from the store and from the server.";
     case COPYHOLD_UNREACHABLE:
     case COPYHOLD_CONFIG:
-        return "Check the URL's host and port, and for HDFS that HADOOP_CONF_DIR is set.";
+        return "Check the URL's host and port, for HDFS that HADOOP_CONF_DIR is set, and for S3 "
+               "that "
+               "`aws s3 ls` works.";
     case COPYHOLD_TIMEOUT:
         return "Someone holds a lease there: see `copyhold why`.";
     default:
@@ -207,14 +209,50 @@ static const char *token_advice(const char *folder)
     return "";
 }
 
+/* False if the server is unfit, or could not be tried. */
+static bool check_s3_server(struct cli_call *call, const char *folder)
+{
+    char *text;
+    copyhold_status status = copyhold_examine_store(call->session, folder, NULL, &text);
+    if (status) {
+        tell_failure(call, "store", status, store_remedy(status));
+        return false;
+    }
+    json_t *findings = json_loads(text, 0, NULL), *finding;
+    size_t index;
+    json_array_foreach (findings, index, finding) {
+        const char *check = field_text(finding, "check"), *result = field_text(finding, "result");
+        tell(call, check, result, format("%s", field_text(finding, "detail")),
+             field_text(finding, "remedy"));
+        if (strcmp(result, "failed") == 0 && !status)
+            status = call_record(call, fail(COPYHOLD_CONFIG, "the %s check failed", check));
+    }
+    json_decref(findings);
+    copyhold_free(text);
+    return !status;
+}
+
+static bool is_on_s3(struct cli_call *call, const char *folder)
+{
+    char *canonical;
+    bool is = !copyhold_resolve(call->session, folder, &canonical) &&
+              strncmp(canonical, "s3://", strlen("s3://")) == 0;
+    copyhold_free(canonical);
+    return is;
+}
+
 static void check_store(struct cli_call *call)
 {
     const char *given = call->operands[0], *folder = given ? given : getenv("TMPDIR");
     if (!folder || !*folder)
         folder = "/tmp";
+    bool is_s3 = is_on_s3(call, folder);
+    if (is_s3 && !check_s3_server(call, folder))
+        return;
     char *path = format("%s/copyhold-doctor-%llx-%d", folder, (long long)wall_ms(), getpid());
     int64_t began_ms = clock_now_ms();
-    copyhold_status status = copyhold_stat(call->session, folder, NULL);
+    /* On S3 a folder exists only while something is in it. */
+    copyhold_status status = is_s3 ? COPYHOLD_OK : copyhold_stat(call->session, folder, NULL);
     if (!status)
         status = round_trip(call, path);
     if (status)

@@ -23,14 +23,14 @@ Bytes = Union[bytes, bytearray, memoryview]
 _OUR_SCHEMES = "|".join(SCHEMES)
 _REMOTE_SCHEMES = "|".join(name for name in SCHEMES if name != "file")
 _HDFS_SCHEMES = "|".join(name for name in SCHEMES if name.endswith("hdfs"))
-_OTHER_SCHEMES = "abfss?|dbfs|gs|https?|maprfs|ofs|s3[an]?|viewfs|wasbs?"
+_OTHER_SCHEMES = "abfss?|dbfs|gs|https?|maprfs|ofs|s3[an]|viewfs|wasbs?"
 _SCHEMES = f"{_OUR_SCHEMES}|{_OTHER_SCHEMES}"
 _PREFIX = re.compile(r"copyhold\+(?=[a-z0-9]+:)", re.IGNORECASE)
 # As the library reads it. Hadoop prints "hdfs:/a" with one slash, so that is a URL too.
 _URL = re.compile(rf"([^:/]+)://([^/]*)(.*)|({_SCHEMES}):(/.*)", re.IGNORECASE | re.DOTALL)
 # "hdfs:a", and "hdfs:/host:8020/a", which is what is left of a URL that went through pathlib.
 _BROKEN_URL = re.compile(
-    rf"({_REMOTE_SCHEMES}):(?!/)|({_HDFS_SCHEMES}):/[^/:]+:[0-9]+(/|$)", re.IGNORECASE
+    rf"({_REMOTE_SCHEMES}):(?!/)|({_HDFS_SCHEMES}):/[^/:]+:[0-9]+(/|$)|s3:/(?!/)", re.IGNORECASE
 )
 _FOREVER_MS = 2**53
 
@@ -66,6 +66,11 @@ def local_name(name: str) -> str | None:
         return name
     is_local = url.scheme == "file" and url.authority.lower() in ("", "localhost")
     return url.path if is_local else None
+
+
+def is_on_s3(name: str) -> bool:
+    url = split_url(name)
+    return url is not None and url.scheme == "s3"
 
 
 def anchored(name: str) -> str:

@@ -2,6 +2,7 @@
 
 It stands in for a local copy. So when its user overwrites, reads or truncates it, or asks for its
 descriptor, the library brings the bytes back into a temporary file, and that takes the rest.
+S3 gives no bytes back, so there this works only while the library still has them in memory.
 """
 
 from __future__ import annotations
@@ -17,10 +18,14 @@ from ._library import lib
 from ._options import Options, StoreCall
 from ._records import File
 from ._stream_handle import StreamHandle, seek_target
-from .errors import IncompleteError
+from .errors import IncompleteError, InvalidError
 
 # ctypes cannot point into a read-only buffer, so each write copies this much of it at most.
 PIECE_BYTES = 1024 * 1024
+
+
+class NotSeekableError(InvalidError, io.UnsupportedOperation):
+    """The second base is what a program expects that only tries whether it can."""
 
 
 class WriterHandle(StreamHandle):
@@ -52,7 +57,10 @@ class WriterHandle(StreamHandle):
 
     def bring_back(self) -> io.FileIO:
         self._check_whole()
-        return self._local_file(lib.copyhold_writer_descriptor, "r+")
+        try:
+            return self._local_file(lib.copyhold_writer_descriptor, "r+")
+        except InvalidError as error:
+            raise NotSeekableError(str(error)) from None
 
     def commit(self) -> File:
         self._check_whole()
@@ -103,8 +111,10 @@ class RawWriter(io.RawIOBase):
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
         """Costs nothing. Many programs seek only to learn the size, or whether they can."""
         self._check_open()
-        if self._local:
-            return self._local.seek(offset, whence)
+        # zipfile tries a seek at once, and overwrites when it would be too late.
+        is_early = self._handle.size < PIECE_BYTES and whence != os.SEEK_CUR
+        if self._local or (is_early and _convert.is_on_s3(self.name)):
+            return self._local_file().seek(offset, whence)
         self._position = seek_target(offset, whence, self._position, self._handle.size)
         return self._position
 

@@ -323,5 +323,7 @@ def open(
         return _open_stream(url, mode, text, options)
     if "r" in mode:
         return _open_copy(_Spool(url, options), mode, text)
-    kind = _Stream if stream and not options.get("copier") else _Spool  # A copier takes a file.
+    # A copier takes a file. And a stream to S3 holds its path, so it cannot read the old bytes.
+    needs_file = options.get("copier") or ("a" in mode and _convert.is_on_s3(url))
+    kind = _Stream if stream and not needs_file else _Spool
     return _open_writer(kind(url, options), mode, text)

@@ -431,3 +431,7 @@ class SecureWebHdfsFileSystem(FileSystem):
 
 class SftpFileSystem(FileSystem):
     protocol = "copyhold+sftp"
+
+
+class S3FileSystem(FileSystem):
+    protocol = "copyhold+s3"

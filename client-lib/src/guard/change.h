@@ -6,8 +6,8 @@
  *               upload_files()                Copy the new bytes there, if there are any.
  *                                 3. Prove    Ask the store until each copy is whole.
  *     commit.c  change_apply()    4. Commit   The server records the seals: the commit point.
- *                                 5. Fence    Make earlier writers' late renames fail.
- *                                 6. Install  Rename each staged file to its final name.
+ *                                 5. Fence    Make earlier writers' late requests fail.
+ *                                 6. Install  Give each staged file its final name.
  *                                 7. Finish   Tell the server that nothing is left to do.
  *               change_end()      Clean up and release, whichever step was reached.
  *
@@ -15,7 +15,8 @@
  * changed nothing. After step 4 the change stands, and if its writer dies, someone else finishes
  * it (repair.h).
  *
- * A stream takes step 1 after step 3, as writer.c explains. */
+ * How to stage, fence and install depends on the store: see strategy.h. A stream may take step 1
+ * after step 3, as writer.c explains. */
 #ifndef GUARD_CHANGE_H
 #define GUARD_CHANGE_H
 
@@ -58,15 +59,21 @@ struct change {
     struct records unfinished;  /* Earlier commits beneath the lease. */
     struct string_list staging; /* Our staging folders, once we have tried to make them. */
     struct string_list missing; /* The folders that it needs and that were not there, sorted. */
+    struct string_list notes;   /* In those, the notes of our uploads: see upload_notes.h. */
     bool has_no_room; /* It only removes, and the store had no room for a staging folder. */
     bool has_copied;  /* The copier has been called. */
     enum change_phase phase;
 };
 
 /* Takes an exclusive lease on `keys`, which cover the items, and lists the unfinished commits
- * beneath it. */
+ * beneath it. If one must be repaired first, it gives the lease back, repairs, and tries again. */
 enum status change_lease(struct guard *guard, struct change *change,
                          const struct string_list *keys);
+
+/* The same, where `find_more` picks further unfinished commits to repair first. */
+typedef struct item_list repair_finder(struct guard *guard, const struct change *change);
+enum status change_lease_repairing(struct guard *guard, struct change *change,
+                                   const struct string_list *keys, repair_finder *find_more);
 
 /* Refuses whatever can be refused before a byte moves, and makes the staging folders. */
 enum status change_prepare(struct guard *guard, struct change *change);
@@ -77,12 +84,6 @@ enum status change_apply(struct guard *guard, struct change *change);
 /* Clears up as far as is safe, and releases. Returns `status`, with what is known of the outcome
  * added to its message. */
 enum status change_end(struct guard *guard, struct change *change, enum status status);
-
-/* Step 5 alone, for the unfinished commits to the change's items. */
-enum status change_fence(struct guard *guard, const struct change *change);
-
-/* Refuses if this user lacks the rights to carry out change_fence(). */
-enum status change_check_fence(struct guard *guard, const struct change *change);
 
 /* Whether `status` may mean a full store, and the change does nothing but remove. */
 bool change_lacks_room_to_remove(const struct change *change, enum status status);

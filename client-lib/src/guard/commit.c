@@ -4,7 +4,7 @@
 
 #include "client-lib/src/guard/names.h"
 #include "client-lib/src/guard/records.h"
-#include "client-lib/store/digest.h"
+#include "client-lib/src/guard/strategy.h"
 #include "proto/common/bounds.h"
 #include "proto/common/clock.h"
 #include "proto/common/path.h"
@@ -21,7 +21,7 @@
  * once. That is the commit point.
  *
  * Before it, the change has not happened. After it, the change stands even if we die at once:
- * the record names the staged files, so readers find them there, and a repair can install them.
+ * the record names what was staged, so a repair can install it.
  * If the last page gets no answer we cannot know which side we are on, and so we delete nothing. */
 
 enum {
@@ -63,10 +63,10 @@ static void describe_item(const struct guard *guard, const struct change *change
         wire->change.folder = (char *)item->folder;
         wire->change.staging_token = change->staging_token;
     }
+    if (item->folder && item->staged && !change->is_repair)
+        wire->change.staged = (char *)item->staged;
     if (change->is_repair || wire->change.state != WIRE__FILE_STATE__SEALED)
         return;
-    if (item->folder && item->staged)
-        wire->change.staged = (char *)item->staged;
     wire->change.was_open = item->was_open;
     wire->change.seal = &wire->seal;
     wire->seal.size_bytes = item->seal.size_bytes;
@@ -194,238 +194,24 @@ enum status change_commit(struct guard *guard, struct change *change)
     return status;
 }
 
-/* ---- Step 5: fence ----
- *
- * An earlier writer may have committed to one of our paths and then lost its lease. It need not
- * be dead. It may be paused, or one of its requests may still be on its way to the store, which
- * knows nothing of leases and would carry it out.
- *
- * So a writer changes a final name in only two ways: it renames a staged file onto it, or it
- * renames it into the trash folder inside its own staging folder. We delete the earlier writer's
- * trash folder and staged files. Its late renames then lack a target or a source, and the store
- * itself refuses them. No clock is involved. */
+/* ---- Steps 5 and 6: what the strategies share ---- */
 
-/* What earlier, unfinished commits to our paths have left. */
-struct earlier_writes {
-    struct string_list folders; /* Their staging folders. */
-    struct string_list trash;   /* The trash folder in each. */
-    struct string_list staged;  /* The staged files that our commit supersedes. */
-};
-
-/* A repair is about to install the earlier writer's staged file, so that one is not superseded. */
-static void add_step(struct guard *guard, const struct item *item, const Wire__Step *step,
-                     struct earlier_writes *earlier)
+struct item_list change_earlier(struct guard *guard, const struct change *change)
 {
-    struct arena *arena = &guard->arena;
-    list_add(arena, &earlier->folders, step->folder);
-    if (*step->staged && !(item->staged && strcmp(step->staged, item->staged) == 0))
-        list_add(arena, &earlier->staged, records_place_of(guard, step));
-}
-
-static struct earlier_writes find_earlier_writes(struct guard *guard, const struct change *change)
-{
-    struct earlier_writes earlier = {0};
+    struct item_list earlier = {0};
     for (size_t i = 0; i < change->unfinished.items.count; i++) {
-        const Wire__File *record = change->unfinished.items.at[i]->record;
-        const struct item *item = items_find(&change->items, record->path, strlen(record->path));
-        for (size_t k = 0; item && k < record->n_unfinished; k++)
-            add_step(guard, item, record->unfinished[k], &earlier);
+        struct item *item = change->unfinished.items.at[i];
+        if (items_find(&change->items, item->key, strlen(item->key)))
+            list_add(&guard->arena, &earlier, item);
     }
-    list_sort_paths(&earlier.folders);
-    list_sort_paths(&earlier.staged);
-    for (size_t i = 0; i < earlier.folders.count; i++)
-        list_add(&guard->arena, &earlier.trash,
-                 arena_join(&guard->arena, earlier.folders.at[i], TRASH_FOLDER));
     return earlier;
 }
-
-/* The earlier writer may have been another user, whose folders we cannot delete. We must find
- * that out before the commit, because afterwards it is too late to refuse. */
-enum status change_check_fence(struct guard *guard, const struct change *change)
-{
-    struct earlier_writes earlier = find_earlier_writes(guard, change);
-    enum status status = guard_on_keys(guard, store_check_writable, &earlier.folders);
-    if (!status)
-        status = guard_on_keys(guard, store_check_writable, &earlier.trash);
-    if (status == STATUS_DENIED)
-        return guard_fail(guard, status,
-                          "cannot take over an unfinished write to %s: %s; ask its owner to run "
-                          "`copyhold gc` there",
-                          guard_show(guard, change->root), guard->error.message);
-    return status;
-}
-
-/* The trash goes first. While it exists the earlier writer can still move a final name away, and
- * with its staged file already gone, it could not put anything in its place. */
-enum status change_fence(struct guard *guard, const struct change *change)
-{
-    struct earlier_writes earlier = find_earlier_writes(guard, change);
-    enum status status = guard_on_keys(guard, store_delete, &earlier.trash);
-    return status ? status : guard_on_keys(guard, store_delete, &earlier.staged);
-}
-
-/* ---- Step 6: install ----
- *
- * Final names change only by renames out of and into our staging folder, so that the next writer
- * can fence us in turn. To "evict" a file is to rename it into our trash folder. That is how a
- * file is removed, and how room is made on a store whose rename cannot replace.
- *
- * A rename's answer is not trusted: it may be lost, or come from a resend. Each round renames,
- * looks at the result, and works out what to do about the files that are not yet in place. */
 
 /* The first rounds need no pause: one finds that rename cannot replace, and the next renames
  * again after the eviction. */
 enum { PROMPT_ROUNDS = 2 };
 
-/* What a round found should be done about the items that are not yet installed. */
-struct install_remedies {
-    struct item_list evict;     /* Items whose final name holds the old file. */
-    struct item_list prove;     /* Items whose staged file has gone, perhaps to its final name. */
-    struct string_list parents; /* Folders that a rename may have missed. */
-};
-
-static bool holds_file(const struct item *item)
-{
-    return item->kind == STORE_FILE || item->kind == STORE_OTHER;
-}
-
-/* Checks the lease first, to stop early. The lease may still end just after that check, and it
- * is the fence that makes such a late rename safe. */
-static enum status rename_all(struct guard *guard, struct store_move *moves, size_t count)
-{
-    enum status status = guard_check_leases(guard);
-    return status || !count ? status : store_rename(guard->store, moves, count, &guard->error);
-}
-
-/* Renames each final name into the trash. */
-static enum status evict(struct guard *guard, const struct item_list *items)
-{
-    struct store_move *moves = arena_array(&guard->arena, items->count, sizeof *moves);
-    if (!moves)
-        return guard_no_memory(guard);
-    for (size_t i = 0; i < items->count; i++) {
-        const struct item *item = items->at[i];
-        assert(item->folder && item->leaf);
-        const char *trash = arena_printf(&guard->arena, "%s/" TRASH_FOLDER "/%s",
-                                         key_path(item->folder), item->leaf);
-        moves[i] = (struct store_move){key_path(item->key), trash};
-    }
-    return rename_all(guard, moves, items->count);
-}
-
-/* A repair moves each file into its own folder before it installs it. An earlier writer's install
- * might otherwise land just before our eviction, which would then throw the new file away. */
-static enum status take_over(struct guard *guard, const struct item_list *items)
-{
-    struct store_move *moves = arena_array(&guard->arena, items->count, sizeof *moves);
-    enum status status = moves ? STATUS_OK : guard_no_memory(guard);
-    for (size_t n = 0, count = 1; count > 0 && !status; n++) {
-        count = 0;
-        for (size_t i = 0; i < items->count; i++) {
-            const struct item *item = items->at[i];
-            const char *place = records_nth_place(guard, item, n);
-            if (place)
-                moves[count++] = (struct store_move){key_path(place), key_path(item->staged)};
-        }
-        status = count ? rename_all(guard, moves, count) : STATUS_OK;
-    }
-    return status;
-}
-
-/* Evicts each file that is still there. A removal is done once a later round sees the name free. */
-static enum status removal_round(struct guard *guard, struct item_list *pending)
-{
-    enum status status = items_stat(guard, pending);
-    for (size_t i = 0; i < pending->count && !status; i++) {
-        struct item *item = pending->at[i];
-        verdict_set(&item->file, holds_file(item) ? STORE_PENDING : STORE_WHOLE,
-                    "still there after its removal");
-    }
-    if (status)
-        return status;
-    items_drop_whole(pending);
-    return evict(guard, pending);
-}
-
-/* The order of the looks matters. The caller has looked at the final names, and we now look at
- * the staged files. If a staged file is still there, then what the caller saw under its final
- * name was not that file, installed by a rename whose answer was lost. So it is safe to evict. */
-static enum status find_remedies(struct guard *guard, const struct item_list *pending,
-                                 struct install_remedies *remedies)
-{
-    struct arena *arena = &guard->arena;
-    struct string_list staged = {0};
-    for (size_t i = 0; i < pending->count; i++)
-        list_add(arena, &staged, pending->at[i]->staged);
-    struct store_entry *entries;
-    enum status status = keys_stat(guard, &staged, &entries);
-    for (size_t i = 0; i < staged.count && !status; i++) {
-        struct item *item = pending->at[i];
-        if (entries[i].kind == STORE_MISSING) {
-            item->file.path = key_path(item->key);
-            item->file.seal = item->seal;
-            list_add(arena, &remedies->prove, item);
-        } else if (item->kind == STORE_MISSING) {
-            list_add(arena, &remedies->parents, arena_parent(arena, item->key));
-        } else if (holds_file(item) && item->file.verdict == STORE_MISMATCH) {
-            list_add(arena, &remedies->evict, item);
-        }
-    }
-    list_sort_paths(&remedies->parents);
-    return status;
-}
-
-static void judge_move(struct item *item, enum store_move_outcome outcome)
-{
-    if (outcome == STORE_MOVED && item->kind == STORE_FILE &&
-        item->found_bytes == item->seal.size_bytes)
-        verdict_whole(&item->file);
-    else if (outcome == STORE_MOVE_OCCUPIED)
-        verdict_set(&item->file, STORE_MISMATCH, "another file keeps its name");
-    else
-        verdict_set(&item->file, STORE_NO_FILE, "not yet under its final name");
-}
-
-static enum status write_round(struct guard *guard, struct item_list *pending)
-{
-    assert(pending->count > 0);
-    struct store_move *moves = arena_array(&guard->arena, pending->count, sizeof *moves);
-    if (!moves)
-        return guard_no_memory(guard);
-    for (size_t i = 0; i < pending->count; i++) {
-        const struct item *item = pending->at[i];
-        assert(item->staged);
-        moves[i] =
-            (struct store_move){key_path(item->staged), key_path(item->key), .is_staged = true};
-    }
-    enum status status = take_over(guard, pending);
-    if (!status)
-        status = rename_all(guard, moves, pending->count);
-    if (!status)
-        status = items_stat(guard, pending);
-    if (status)
-        return status;
-    for (size_t i = 0; i < pending->count; i++)
-        judge_move(pending->at[i], moves[i].outcome);
-    items_drop_whole(pending);
-
-    struct install_remedies remedies = {0};
-    status = find_remedies(guard, pending, &remedies);
-    if (!status)
-        status = evict(guard, &remedies.evict);
-    if (!status)
-        status = guard_on_keys(guard, store_make_folders, &remedies.parents);
-    if (!status)
-        status = items_run(guard, store_prove, &remedies.prove);
-    if (!status)
-        items_drop_whole(pending);
-    return status;
-}
-
-typedef enum status install_round(struct guard *guard, struct item_list *pending);
-
-/* Runs rounds until nothing is pending, or the wait for the store runs out. */
-static enum status repeat(struct guard *guard, install_round *round, struct item_list *pending)
+enum status change_repeat(struct guard *guard, install_round *round, struct item_list *pending)
 {
     struct backoff backoff;
     enum status status = STATUS_OK;
@@ -438,48 +224,13 @@ static enum status repeat(struct guard *guard, install_round *round, struct item
         if (count >= PROMPT_ROUNDS && !status)
             status = items_await(
                 guard, &backoff, pending,
-                "if its staging folder is gone, put or remove it anew, or let `copyhold adopt` "
+                "if what was staged is gone, put or remove it anew, or let `copyhold adopt` "
                 "record what is there");
         if (!status)
             status = round(guard, pending);
         arena_rewind(&guard->arena, &mark);
     }
     return status;
-}
-
-/* Renames each removed file into the trash and each staged file to its final name, and sees that
- * it is so. An earlier writer of the same staged file may be doing the same. */
-static enum status install_items(struct guard *guard, const struct item_list *items)
-{
-    struct item_list removals = {0}, writes = {0};
-    for (size_t i = 0; i < items->count; i++) {
-        struct item *item = items->at[i];
-        if (item->state == COPYHOLD_FILE_UNFINISHED)
-            item->staged = arena_join(&guard->arena, item->folder, item->leaf);
-        if (item->folder)
-            list_add(&guard->arena, item->staged ? &writes : &removals, item);
-    }
-    enum status status = guard_check(guard);
-    if (!status)
-        status = repeat(guard, removal_round, &removals);
-    return status ? status : repeat(guard, write_round, &writes);
-}
-
-/* Deletes the files where they lie, on a store that is too full for a trash folder. The next
- * writer cannot fence a deletion, so this rests on the lease's timing alone. */
-static enum status install_by_deleting(struct guard *guard, const struct item_list *items)
-{
-    struct string_list keys = {0};
-    enum status status = items_stat(guard, items);
-    for (size_t i = 0; i < items->count; i++) {
-        const struct item *item = items->at[i];
-        assert(item->state == COPYHOLD_FILE_REMOVED || item->state == COPYHOLD_FILE_UNVERIFIED);
-        if (item->folder && holds_file(item))
-            list_add(&guard->arena, &keys, item->key);
-    }
-    if (!status)
-        status = guard_check_leases(guard);
-    return status ? status : guard_on_keys(guard, store_delete, &keys);
 }
 
 /* ---- Step 7, and the steps in order ---- */
@@ -495,42 +246,15 @@ bool change_lacks_room_to_remove(const struct change *change, enum status status
     return status == STATUS_IO && only_removes;
 }
 
-static enum status install(struct guard *guard, const struct change *change)
-{
-    assert(change->phase == CHANGE_COMMITTED);
-    enum status status = change->has_no_room ? STATUS_IO : install_items(guard, &change->items);
-    return change_lacks_room_to_remove(change, status) ? install_by_deleting(guard, &change->items)
-                                                       : status;
-}
-
-/* Step 7. After Finish the server forgets our staging folder, so no later writer will fence us.
- * We therefore fence ourselves first: once our trash is gone, an eviction of ours that is still
- * on its way cannot take a file away. */
+/* Step 7. The server forgets our staging folder, so no later writer will fence us. */
 static enum status finish(struct guard *guard, struct change *change)
 {
     assert(change->phase == CHANGE_COMMITTED);
     assert(change->held.lease);
-    struct string_list trash = {0};
-    for (size_t i = 0; i < change->staging.count; i++)
-        list_add(&guard->arena, &trash,
-                 arena_join(&guard->arena, change->staging.at[i], TRASH_FOLDER));
-    enum status status = guard_on_keys(guard, store_delete, &trash);
-    if (status)
-        return status;
     Wire__Finish body = WIRE__FINISH__INIT;
     body.token = copyhold_lease_token(change->held.lease);
     Wire__Request request = GUARD_REQUEST(FINISH, finish, &body);
     return guard_call(guard, &request, WIRE__REPLY__BODY__NOT_SET, NULL);
-}
-
-/* Makes the missing folders, except those that were made on the way to the staging folder. */
-static enum status make_missing(struct guard *guard, const struct change *change)
-{
-    struct string_list folders = {0};
-    for (size_t i = 0; i < change->missing.count; i++)
-        if (change->staging.count == 0 || !path_covers(change->missing.at[i], *change->staging.at))
-            list_add(&guard->arena, &folders, change->missing.at[i]);
-    return guard_on_keys(guard, store_make_folders, &folders);
 }
 
 enum status change_apply(struct guard *guard, struct change *change)
@@ -542,7 +266,7 @@ enum status change_apply(struct guard *guard, struct change *change)
      * failure, and does not leave a commit that cannot be installed. */
     enum status status = guard_check_leases(guard);
     if (!status)
-        status = make_missing(guard, change);
+        status = guard->strategy->make_folders(guard, change);
     if (!status && change->items.count > 0)
         status = change_commit(guard, change);
     if (status)
@@ -550,9 +274,9 @@ enum status change_apply(struct guard *guard, struct change *change)
 
     /* The commit point has passed. From here a failure leaves the change for a repair to finish. */
     change->phase = CHANGE_COMMITTED;
-    status = change_fence(guard, change);
+    status = guard->strategy->fence(guard, change);
     if (!status)
-        status = install(guard, change);
+        status = guard->strategy->install(guard, change);
     if (!status && change->staging.count > 0)
         status = finish(guard, change);
     if (!status)
@@ -566,7 +290,7 @@ static enum status undo_staging(struct guard *guard, void *context)
 {
     struct change *change = context;
     assert(change->phase == CHANGE_UNCOMMITTED);
-    enum status status = guard_on_keys(guard, store_delete, &change->staging);
+    enum status status = guard->strategy->delete_own(guard, change);
     list_reverse(&change->missing);
     return status ? status : guard_on_keys(guard, store_prune, &change->missing);
 }
@@ -577,16 +301,17 @@ static enum status clear_up(struct guard *guard, void *context)
 {
     struct change *change = context;
     assert(change->phase == CHANGE_FINISHED);
-    struct earlier_writes earlier = find_earlier_writes(guard, change);
+    struct item_list earlier = change_earlier(guard, change);
+    struct string_list folders = records_staging_folders(guard, &earlier);
     /* A staging folder may lie in another, which is there to hide it. */
-    for (size_t i = earlier.folders.count; i-- > 0;) {
-        const char *outer = arena_parent(&guard->arena, earlier.folders.at[i]);
+    for (size_t i = folders.count; i-- > 0;) {
+        const char *outer = arena_parent(&guard->arena, folders.at[i]);
         if (name_staging_token(path_name(outer)))
-            list_add(&guard->arena, &earlier.folders, outer);
+            list_add(&guard->arena, &folders, outer);
     }
-    list_sort_paths(&earlier.folders);
-    enum status status = guard_on_keys(guard, store_delete, &change->staging);
-    return status ? status : sweep_folders(guard, &earlier.folders, NULL);
+    list_sort_paths(&folders);
+    enum status status = guard->strategy->delete_own(guard, change);
+    return status ? status : sweep_folders(guard, &folders, NULL);
 }
 
 enum status change_end(struct guard *guard, struct change *change, enum status status)
@@ -658,5 +383,5 @@ enum status sweep_folders(struct guard *guard, const struct string_list *folders
     enum status status = sweep_find(guard, folders, &abandoned);
     if (count)
         *count += abandoned.count;
-    return status ? status : guard_on_keys(guard, store_delete, &abandoned);
+    return status ? status : guard->strategy->delete_abandoned(guard, &abandoned);
 }

@@ -2,6 +2,7 @@
 #include "client-lib/src/guard/compare.h"
 
 #include "client-lib/src/guard/names.h"
+#include "client-lib/src/guard/strategy.h"
 #include "client-lib/store/digest.h"
 #include "proto/common/clock.h"
 #include "proto/common/path.h"
@@ -370,11 +371,13 @@ bool compare_has_same_tags(const Wire__Series *record, const struct tag_list *ta
 /* While a commit's file is still staged, the final name holds what the record had before. */
 static enum status is_being_replaced(struct guard *guard, const struct item *item, bool *is)
 {
-    struct item_list places = {0};
-    const char *place;
-    for (size_t n = 0; item && (place = records_nth_place(guard, item, n)); n++)
-        item_add(guard, &places, place, COPYHOLD_FILE_UNVERIFIED);
-    return items_any_exists(guard, &places, is);
+    enum remains remains = REMAINS_NONE;
+    enum status status = item && item->state == COPYHOLD_FILE_UNFINISHED
+                             ? guard->strategy->find_remains(guard, item, &remains)
+                             : guard_check(guard);
+    /* A reader may lack the right to look, and then goes by the record. */
+    *is = status == STATUS_DENIED || remains == REMAINS_ENOUGH;
+    return status == STATUS_DENIED ? STATUS_OK : status;
 }
 
 static enum status compare_tags(struct guard *guard, const struct record_snapshot *snapshot,

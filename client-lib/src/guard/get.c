@@ -50,8 +50,7 @@ static enum status lease_and_read(struct guard *guard, enum manifest_trigger rea
     if (session_is_offline(guard->session))
         return get_leased(guard, MANIFESTS_ALWAYS, depth, read, context);
     struct held_lease held = {0};
-    struct string_list keys = guard_one_key(guard, guard->key);
-    enum status status = guard_acquire(guard, &keys, true, &held);
+    enum status status = repair_and_read(guard, false, &held);
     if (!status)
         status = get_leased(guard, reason, depth, read, context);
     return guard_release(guard, &held, status);

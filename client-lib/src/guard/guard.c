@@ -2,7 +2,9 @@
 #include "client-lib/src/guard/guard.h"
 
 #include "client-lib/src/guard/names.h"
+#include "client-lib/src/guard/strategy.h"
 #include "client-lib/src/session/api.h"
+#include "client-lib/store/multipart.h"
 #include "client-lib/store/pool.h"
 #include "proto/common/bounds.h"
 #include "proto/common/path.h"
@@ -96,7 +98,10 @@ enum status guard_take_store(struct guard *guard)
         .moved_context = guard,
     };
     guard->pool = session_attachment(guard->session, ATTACHMENT_STORES, new_pool, free_pool);
-    return store_pool_take(guard->pool, &settings, &guard->store, &guard->error);
+    enum status status = store_pool_take(guard->pool, &settings, &guard->store, &guard->error);
+    if (!status)
+        guard->strategy = store_is_multipart(guard->store) ? &by_multipart : &by_rename;
+    return status;
 }
 
 void guard_give_store(struct guard *guard)
@@ -392,6 +397,12 @@ copyhold_lease *guard_disown(struct guard *guard, struct held_lease *held)
     guard->held = held->outer;
     held->lease = NULL;
     return lease;
+}
+
+void guard_hand_over(struct guard *guard, struct held_lease *from, struct held_lease *to)
+{
+    to->lease = guard_disown(guard, from);
+    push_lease(guard, to, STATUS_OK);
 }
 
 enum status guard_on_keys(struct guard *guard, guard_paths_call *call,

@@ -55,18 +55,19 @@ struct guard {
     struct location location;       /* Of the path that the caller named. */
     const char *key;                /* That path's key. */
     struct store *store;
-    struct store_pool *pool;     /* The session's, to which the store goes back. May be NULL. */
-    struct draft_share draft;    /* The draft that the caller's files join. */
-    struct held_lease draft_pin; /* See guard_begin_write(). */
-    struct held_lease *held;     /* The newest lease or pin, or NULL. */
-    uint64_t within;             /* The lease that ours are taken from, or 0. */
-    bool is_checked;             /* Its series has passed the checks of owner.h already. */
-    bool has_owner_file;         /* And the last of those found that file, naming our server. */
-    bool removes_tree;           /* It is to remove all that is beneath `key`. */
-    bool record_is_behind;       /* A read has stopped, since storage has what the record lacks. */
-    bool had_open_source;        /* A source that it put may have been unfinished. */
-    bool is_cleaning_up;         /* See guard_clean_up(). */
-    copyhold_progress progress;  /* Reported while its `path` is set. */
+    const struct strategy *strategy; /* How to write to such a store. It outlasts `store`. */
+    struct store_pool *pool;         /* The session's, to which the store goes back. May be NULL. */
+    struct draft_share draft;        /* The draft that the caller's files join. */
+    struct held_lease draft_pin;     /* See guard_begin_write(). */
+    struct held_lease *held;         /* The newest lease or pin, or NULL. */
+    uint64_t within;                 /* The lease that ours are taken from, or 0. */
+    bool is_checked;                 /* Its series has passed the checks of owner.h already. */
+    bool has_owner_file;             /* And the last of those found that file, naming our server. */
+    bool removes_tree;               /* It is to remove all that is beneath `key`. */
+    bool record_is_behind;      /* A read has stopped, since storage has what the record lacks. */
+    bool had_open_source;       /* A source that it put may have been unfinished. */
+    bool is_cleaning_up;        /* See guard_clean_up(). */
+    copyhold_progress progress; /* Reported while its `path` is set. */
     struct arena arena;
     struct error error;
 };
@@ -171,6 +172,9 @@ enum status guard_release(struct guard *guard, struct held_lease *held, enum sta
 
 /* Takes `held`, which must be the newest, away from the guard. The caller now owns the lease. */
 copyhold_lease *guard_disown(struct guard *guard, struct held_lease *held);
+
+/* Makes `to` hold the newest lease in place of `from`. */
+void guard_hand_over(struct guard *guard, struct held_lease *from, struct held_lease *to);
 
 /* A store call on a list of keys: store_delete(), store_prune() and their like. */
 typedef enum status guard_paths_call(struct store *store, const char *const *paths, size_t count,

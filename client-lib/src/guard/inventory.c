@@ -55,6 +55,18 @@ static enum status add_entry(void *context, const struct store_entry *entry, str
     return STATUS_OK;
 }
 
+/* S3 lets other programs write both "a" and "a/b". */
+static enum status refuse_twins(struct guard *guard, const struct item_list *items)
+{
+    for (size_t i = 1; i < items->count; i++)
+        if (strcmp(items->at[i - 1]->key, items->at[i]->key) == 0 &&
+            items->at[i - 1]->kind != items->at[i]->kind)
+            return guard_fail(guard, STATUS_CONFLICT,
+                              "%s is both a file and a folder; `copyhold rm` removes the file",
+                              guard_show(guard, items->at[i]->real_key));
+    return guard_check(guard);
+}
+
 enum status inventory_of_store(struct guard *guard, enum inventory_depth depth,
                                struct inventory *inventory)
 {
@@ -71,7 +83,7 @@ enum status inventory_of_store(struct guard *guard, enum inventory_depth depth,
                             &builder, &guard->error);
     items_sort(&inventory->items);
     items_sort(&inventory->own);
-    return status && status != STATUS_ABSENT ? status : guard_check(guard);
+    return status && status != STATUS_ABSENT ? status : refuse_twins(guard, &inventory->items);
 }
 
 /* How many bytes of `key` an inventory of this depth shows. The rest lies too deep. */

@@ -7,9 +7,9 @@
 
 #include "client-lib/src/guard/change.h"
 #include "client-lib/src/guard/names.h"
-#include "client-lib/src/guard/repair.h"
 #include "client-lib/src/guard/sources.h"
 #include "client-lib/src/guard/spool.h"
+#include "client-lib/src/guard/strategy.h"
 #include "client-lib/src/guard/update.h"
 #include "client-lib/src/session/api.h"
 #include "proto/common/bounds.h"
@@ -215,17 +215,7 @@ static struct item_list find_clashes(struct guard *guard, const struct change *c
 
 enum status put_lease(struct guard *guard, struct change *change, const struct string_list *keys)
 {
-    for (int attempt = 0; attempt < MAX_REPAIRS; attempt++) {
-        enum status status = change_lease(guard, change, keys);
-        struct item_list clashes = find_clashes(guard, change);
-        if (status || clashes.count == 0)
-            return status;
-        guard_release(guard, &change->held, STATUS_OK);
-        status = repair_items(guard, &clashes, NULL);
-        if (status)
-            return status;
-    }
-    return repair_gave_up(change->root, &guard->error);
+    return change_lease_repairing(guard, change, keys, find_clashes);
 }
 
 /* Finds out whether the file is already sealed with our bytes, and whole. It is then best left
@@ -275,6 +265,13 @@ enum status put_read_copier(struct guard *guard, copyhold_copier *copier)
         api_read_options(copier, guard->options.copier, "copyhold_copier", &guard->error);
     if (!status && guard->options.copier && !copier->copy)
         return guard_fail(guard, STATUS_INVALID, "the copier's `copy` is NULL");
+    if (!status && copier->copy && guard->strategy->stages_in_uploads)
+        return guard_fail(
+            guard, STATUS_INVALID,
+            "a copy command cannot write to %s: S3 has no rename, so a file is staged "
+            "in an upload that only Copyhold can fill; leave the command out, or run "
+            "it under `copyhold write`",
+            guard_show(guard, guard->location.real_key));
     return status;
 }
 

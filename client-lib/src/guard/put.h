@@ -10,8 +10,7 @@
  * caller's copier if there is one, and reports the files to the caller. */
 enum status put_change(struct guard *guard, struct change *change, const struct string_list *keys);
 
-/* change_lease() for a write. If a repair is needed first, it gives the lease back, repairs, and
- * tries again. */
+/* change_lease() for a write, which needs more to be repaired first. */
 enum status put_lease(struct guard *guard, struct change *change, const struct string_list *keys);
 
 /* Copies and checks the caller's copier. Its `copy` is NULL if there is none. */

@@ -14,6 +14,7 @@
 #include "client-lib/src/guard/descriptor.h"
 #include "client-lib/src/guard/get.h"
 #include "client-lib/src/guard/recall.h"
+#include "client-lib/src/guard/repair.h"
 #include "client-lib/src/session/api.h"
 
 #include <assert.h>
@@ -259,8 +260,7 @@ static enum status lease_and_open(struct guard *guard, enum manifest_trigger rea
     if (session_is_offline(guard->session))
         return get_leased(guard, MANIFESTS_ALWAYS, INVENTORY_PATH, open_item, opening);
     struct held_lease held = {0};
-    struct string_list keys = guard_one_key(guard, guard->key);
-    enum status status = guard_acquire_recallable(guard, &keys, &held);
+    enum status status = repair_and_read(guard, true, &held);
     if (!status)
         status = get_leased(guard, reason, INVENTORY_PATH, open_item, opening);
     if (status || !opening->needs_lease)

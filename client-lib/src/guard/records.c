@@ -2,6 +2,7 @@
 #include "client-lib/src/guard/records.h"
 
 #include "client-lib/src/guard/names.h"
+#include "client-lib/src/guard/strategy.h"
 #include "proto/common/bounds.h"
 #include "proto/common/path.h"
 
@@ -215,6 +216,16 @@ enum status records_have_sha256(struct guard *guard, const Wire__Version *versio
     return status == STATUS_ABSENT ? STATUS_OK : status;
 }
 
+struct string_list records_staging_folders(struct guard *guard, const struct item_list *items)
+{
+    struct string_list folders = {0};
+    for (size_t i = 0; i < items->count; i++)
+        for (size_t k = 0; k < items->at[i]->record->n_unfinished; k++)
+            list_add(&guard->arena, &folders, items->at[i]->record->unfinished[k]->folder);
+    list_sort_paths(&folders);
+    return folders;
+}
+
 const char *records_place_of(struct guard *guard, const Wire__Step *step)
 {
     return step->token == step->staged_token
@@ -224,7 +235,8 @@ const char *records_place_of(struct guard *guard, const Wire__Step *step)
 
 const char *records_nth_place(struct guard *guard, const struct item *item, size_t n)
 {
-    const Wire__File *record = item->state == COPYHOLD_FILE_UNFINISHED ? item->record : NULL;
+    bool is_staged = item->state == COPYHOLD_FILE_UNFINISHED && !guard->strategy->stages_in_uploads;
+    const Wire__File *record = is_staged ? item->record : NULL;
     for (size_t i = 0; record && i < record->n_unfinished; i++) {
         const Wire__Step *step = record->unfinished[i];
         if (strcmp(step->staged, record->unfinished[record->n_unfinished - 1]->staged) == 0 &&

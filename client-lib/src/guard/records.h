@@ -47,12 +47,16 @@ const Wire__Version *records_tagged(const Wire__Series *series, const char *tag)
 /* Whether a file of the version, which may be NULL, is sealed with a SHA-256. */
 enum status records_have_sha256(struct guard *guard, const Wire__Version *version, bool *have);
 
+/* The staging folders that the unfinished commits of these items name, sorted. */
+struct string_list records_staging_folders(struct guard *guard, const struct item_list *items);
+
 /* Where a step puts the file that it is to install: a repair moves that into its own folder. */
 const char *records_place_of(struct guard *guard, const Wire__Step *step);
 
 /* The nth place where the file of an item's unfinished commit may be, or NULL past the last. The
  * places are the writer's staging folder and then each repair's. The file only moves forward, to
- * a later place or to its final name, so a reader who looks in that order cannot miss it. */
+ * a later place or to its final name, so a reader who looks in that order cannot miss it. An upload
+ * is no such place. */
 const char *records_nth_place(struct guard *guard, const struct item *item, size_t n);
 
 #endif

@@ -2,7 +2,7 @@
  * caller will use final names directly, and so must find them repaired. */
 #include "client-lib/src/guard/repair.h"
 
-#include "client-lib/src/guard/change.h"
+#include "client-lib/src/guard/strategy.h"
 #include "client-lib/src/session/api.h"
 #include "proto/common/bounds.h"
 
@@ -28,8 +28,11 @@ static enum status repair_keys(struct guard *guard, const struct string_list *ke
     if (status == STATUS_DENIED)
         return guard_fail(guard, STATUS_INCOMPLETE,
                           "%s is incomplete: its writer died after the commit, and you may not "
-                          "finish the write (%s); `copyhold get` can read it meanwhile",
-                          guard_show(guard, change.root), guard->error.message);
+                          "finish the write (%s); %s",
+                          guard_show(guard, change.root), guard->error.message,
+                          guard->strategy->find_unreadable
+                              ? "ask someone who may write there to run `copyhold gc`"
+                              : "`copyhold get` can read it meanwhile");
     return status;
 }
 
@@ -77,6 +80,45 @@ enum status repair_and_acquire(struct guard *guard, bool shared, struct held_lea
         status = repair_path(guard, NULL);
         if (status)
             return status;
+    }
+    return repair_gave_up(guard->key, &guard->error);
+}
+
+static enum status find_unreadable(struct guard *guard, const struct string_list *keys,
+                                   const struct held_lease *held, struct item_list *found)
+{
+    if (!guard->strategy->find_unreadable || !lease_grant(held->lease)->unfinished)
+        return STATUS_OK;
+    struct records records;
+    enum status status =
+        records_list(guard, (struct records_query){keys, .only_unfinished = true}, &records);
+    return status ? status : guard->strategy->find_unreadable(guard, &records.items, found);
+}
+
+enum status repair_and_read(struct guard *guard, bool recallable, struct held_lease *held)
+{
+    struct string_list keys = guard_one_key(guard, guard->key);
+    struct backoff backoff = backoff_start(&guard->store_deadline, guard->deadline.store_wait_ms);
+    struct error failure = {0};
+    for (int repairs = 0; repairs < MAX_REPAIRS;) {
+        struct item_list unreadable = {0};
+        enum status status = recallable ? guard_acquire_recallable(guard, &keys, held)
+                                        : guard_acquire(guard, &keys, true, held);
+        if (!status)
+            status = find_unreadable(guard, &keys, held, &unreadable);
+        if (status || unreadable.count == 0)
+            return status;
+        guard_release(guard, held, STATUS_OK);
+        /* Each repair adds a step to the record, so one that has failed is not tried again. */
+        if (!failure.status) {
+            repairs++;
+            status = repair_items(guard, &unreadable, NULL);
+            failure = status == STATUS_INCOMPLETE ? guard->error : failure;
+        }
+        if (status && status != STATUS_INCOMPLETE)
+            return status;
+        if (failure.status && !backoff_pause(&backoff, &failure))
+            return guard_fail(guard, failure.status, "%s", failure.message);
     }
     return repair_gave_up(guard->key, &guard->error);
 }

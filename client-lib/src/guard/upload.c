@@ -1,23 +1,25 @@
 /* Steps 1 to 3 of a change: everything that comes before the commit point. change.h lists the
  * steps.
  *
- * New bytes never go straight to their final name. They go into a staging folder that is named
- * for our lease's token, and the store is then asked until it shows each copy whole. We do not
+ * New bytes never go straight to their final name. They are staged under a name that has our
+ * lease's token in it, and the store is then asked until it shows each copy whole. We do not
  * believe a copy that reports success, whether it is our own or the caller's. */
 #include "client-lib/src/guard/change.h"
 
 #include "client-lib/src/guard/names.h"
 #include "client-lib/src/guard/owner.h"
+#include "client-lib/src/guard/repair.h"
+#include "client-lib/src/guard/strategy.h"
 #include "client-lib/src/session/api.h"
 #include "proto/common/path.h"
 
 #include <assert.h>
-#include <stdlib.h>
 #include <string.h>
 
 /* ---- Step 1: lease ---- */
 
-enum status change_lease(struct guard *guard, struct change *change, const struct string_list *keys)
+static enum status lease_once(struct guard *guard, struct change *change,
+                              const struct string_list *keys)
 {
     assert(change->phase == CHANGE_UNCOMMITTED);
     assert(change->staging.count == 0 || change->staging_token);
@@ -28,6 +30,31 @@ enum status change_lease(struct guard *guard, struct change *change, const struc
     /* Nobody else can commit beneath our lease, so this list stays true while we hold it. */
     return records_list(guard, (struct records_query){keys, .only_unfinished = true},
                         &change->unfinished);
+}
+
+enum status change_lease_repairing(struct guard *guard, struct change *change,
+                                   const struct string_list *keys, repair_finder *find_more)
+{
+    for (int attempt = 0; attempt < MAX_REPAIRS; attempt++) {
+        struct item_list first = {0};
+        enum status status = lease_once(guard, change, keys);
+        if (!status && find_more)
+            first = find_more(guard, change);
+        if (!status && first.count == 0 && !change->is_repair)
+            status = guard->strategy->find_unfenceable(guard, change, &first);
+        if (status || first.count == 0)
+            return status;
+        guard_release(guard, &change->held, STATUS_OK);
+        status = repair_items(guard, &first, NULL);
+        if (status)
+            return status;
+    }
+    return repair_gave_up(change->root, &guard->error);
+}
+
+enum status change_lease(struct guard *guard, struct change *change, const struct string_list *keys)
+{
+    return change_lease_repairing(guard, change, keys, NULL);
 }
 
 /* ---- Preflight: what would stop the install is refused before a byte moves ---- */
@@ -90,6 +117,17 @@ static bool lies_above(const char *folder, const char *key)
     return path_covers(folder, key) && strcmp(folder, key) != 0;
 }
 
+/* A bucket's policy often hides what is above a user's prefix, and nothing has to be made there. */
+static enum status stat_above(struct guard *guard, struct store_entry *folders, size_t count)
+{
+    enum status status = store_stat(guard->store, folders, count, &guard->error);
+    if (status != STATUS_DENIED || !guard->strategy->stages_in_uploads)
+        return status;
+    for (size_t i = 0; i < count; i++)
+        folders[i].kind = STORE_FOLDER;
+    return STATUS_OK;
+}
+
 /* keys_stat() of the change's sorted folders, but with few requests to a remote store. If a folder
  * is there, then so is each above it, or a link that is_way_in() accepts. So we start at the
  * parent of the change's root, and look higher only if that is not there. `hadoop fs` pays for each
@@ -109,7 +147,7 @@ static enum status stat_folders(struct guard *guard, const struct change *change
     enum status status =
         store_stat(guard->store, all + first, folders->count - first, &guard->error);
     if (!status && first > 0 && all[first].kind != STORE_FOLDER)
-        status = store_stat(guard->store, all, first, &guard->error);
+        status = stat_above(guard, all, first);
     return status;
 }
 
@@ -205,164 +243,24 @@ enum status preflight_check(struct guard *guard, struct change *change)
     return status;
 }
 
-/* ---- Staging folders ----
- *
- * Staged names are short and plain, so that any copy command can write them. The exception is
- * where `hadoop fs` does the renaming. It needs a JVM for each file that changes its name, and
- * cannot spell a new name that looks like a glob, so there a file may keep its name.
- *
- * Hadoop and Spark skip names that start with "_" or ".", unless a glob matched the name itself.
- * A job that reads every name in a folder would therefore read our staging folder as data. So a
- * short name starts with "_", and a file that keeps its name is staged one folder deeper. */
+/* ---- Step 2: stage ---- */
 
-enum { MAX_ATTEMPTS = 8 };
-
-static uint64_t token_to_stage_under(const struct change *change)
+const char *change_new_folder(struct guard *guard, const struct change *change, const char *home)
 {
     assert(!change->staging_token != !change->held.lease);
-    return change->staging_token ? change->staging_token : copyhold_lease_token(change->held.lease);
-}
-
-static bool looks_like_glob(const struct item *item)
-{
-    return strpbrk(key_path(item->key), GLOB_CHARACTERS) != NULL;
-}
-
-static bool keeps_name(const struct guard *guard, const struct change *change,
-                       const struct item *item)
-{
-    if (!store_keeps_names(guard->store) || strcmp(path_name(item->key), TRASH_FOLDER) == 0)
-        return false;
-    return looks_like_glob(item) || (!change->copier && change->items.count > 1);
-}
-
-/* A file called "trash" cannot keep its name in staging, so it could never be installed. */
-static enum status refuse_name(struct guard *guard, const struct item *item)
-{
-    return guard_fail(guard, STATUS_INVALID,
-                      "cannot write %s with `hadoop fs`: a file of that name cannot lie in a path "
-                      "that holds one of %s; use WebHDFS, or another name",
-                      guard_show(guard, item->real_key), GLOB_CHARACTERS);
+    uint64_t token =
+        change->staging_token ? change->staging_token : copyhold_lease_token(change->held.lease);
+    return arena_join(&guard->arena, home, name_staging(&guard->arena, token));
 }
 
 /* A repair stages beside each commit that it takes over, since those may be on different disks. */
-static const char *home_of(struct guard *guard, const struct change *change,
+const char *change_home_of(struct guard *guard, const struct change *change,
                            const struct item *item)
 {
     if (!change->is_repair)
         return change->home;
     const Wire__File *record = item->record;
     return arena_parent(&guard->arena, record->unfinished[record->n_unfinished - 1]->folder);
-}
-
-static int compare_leaves(const void *left, const void *right)
-{
-    const struct item *a = *(struct item *const *)left;
-    const struct item *b = *(struct item *const *)right;
-    int order = strcmp(a->folder, b->folder);
-    if (order == 0)
-        order = strcmp(a->leaf, b->leaf);
-    return order ? order : strcmp(a->key, b->key);
-}
-
-/* Gives each item a staging folder, and adds the new folders' keys to `made`. On entry an item's
- * `folder` is where its staging folder is to go. Items share a folder where they can, but two
- * with the same `leaf` cannot, so the second goes into a second folder. */
-static void assign_folders(struct guard *guard, uint64_t token, struct item_list *items,
-                           struct string_list *made)
-{
-    assert(items->count > 0);
-    assert(made->count == 0);
-    struct arena *arena = &guard->arena;
-    qsort(items->at, items->count, sizeof *items->at, compare_leaves);
-    const char *home = "", *leaf = "";
-    size_t first = 0, next = 0;
-    for (size_t i = 0; i < items->count; i++) {
-        struct item *item = items->at[i];
-        if (strcmp(item->folder, home) != 0)
-            next = first = made->count;
-        else if (strcmp(item->leaf, leaf) != 0)
-            next = first;
-        home = item->folder;
-        leaf = item->leaf;
-        if (next == made->count)
-            list_add(arena, made, arena_join(arena, home, name_staging(arena, token)));
-        if (arena->failed)
-            return;
-        assert(next < made->count);
-        item->folder = made->at[next++];
-    }
-}
-
-/* Makes the staging folder that hides the items' own staging folders one level deeper. */
-static enum status make_outer(struct guard *guard, struct change *change,
-                              const struct item_list *items)
-{
-    assert(change->home && !change->is_repair);
-    struct arena *arena = &guard->arena;
-    const char *outer =
-        arena_join(arena, change->home, name_staging(arena, token_to_stage_under(change)));
-    for (size_t i = 0; i < items->count; i++)
-        items->at[i]->folder = outer;
-    if (!arena->failed)
-        list_add(arena, &change->staging, outer);
-    return guard_on_keys(guard, store_make_staging, &(struct string_list){&outer, 1});
-}
-
-static enum status make_once(struct guard *guard, struct change *change,
-                             const struct item_list *items)
-{
-    struct arena *arena = &guard->arena;
-    struct item_list staged = {0};
-    struct string_list made = {0};
-    bool would_show = false;
-    for (size_t i = 0; i < items->count; i++) {
-        struct item *item = items->at[i];
-        if (item->state == COPYHOLD_FILE_UNVERIFIED)
-            continue;
-        if (store_keeps_names(guard->store) && looks_like_glob(item) &&
-            !keeps_name(guard, change, item))
-            return refuse_name(guard, item);
-        item->folder = home_of(guard, change, item);
-        if (change->is_repair && item->staged)
-            item->leaf = path_name(item->staged);
-        else if (keeps_name(guard, change, item))
-            item->leaf = path_name(item->key);
-        else /* Some copy commands go by the extension. */
-            item->leaf = arena_printf(arena, "_%zu%s", i, name_extension(item->key));
-        would_show |= item->state == COPYHOLD_FILE_SEALED && !strchr("_.", *item->leaf);
-        list_add(arena, &staged, item);
-    }
-    if (would_show && !change->is_repair && make_outer(guard, change, &staged))
-        return status_of_failure(guard->error.status);
-    if (staged.count > 0)
-        assign_folders(guard, token_to_stage_under(change), &staged, &made);
-    for (size_t i = 0; i < made.count && !arena->failed; i++)
-        list_add(arena, &change->staging, made.at[i]);
-    return guard_on_keys(guard, store_make_staging, &made);
-}
-
-/* Gives each of `items` a `folder` and a `leaf` that nothing has used, and makes the folders,
- * each with a trash folder in it.
- *
- * The next writer fences us by deleting that trash folder, so once deleted it must never come
- * back. That gives two rules. It is never made after the commit. And if the request to make it
- * had to be sent twice, the first copy may still arrive at any time, so we leave that staging
- * folder and take a new one. */
-static enum status make_staging_folders(struct guard *guard, struct change *change,
-                                        const struct item_list *items)
-{
-    assert(change->phase == CHANGE_UNCOMMITTED);
-    for (int attempt = 0; attempt < MAX_ATTEMPTS; attempt++) {
-        unsigned resends = store_resends(guard->store);
-        enum status status = make_once(guard, change, items);
-        if (status || store_resends(guard->store) == resends)
-            return status;
-    }
-    return guard_fail(guard, STATUS_UNREACHABLE,
-                      "cannot stage %s: %d times the store answered only when asked again; try "
-                      "once it is steady",
-                      guard_show(guard, change->root), MAX_ATTEMPTS);
 }
 
 enum status change_prepare(struct guard *guard, struct change *change)
@@ -374,15 +272,13 @@ enum status change_prepare(struct guard *guard, struct change *change)
     if (!status)
         status = preflight_check(guard, change);
     if (!status)
-        status = change_check_fence(guard, change);
+        status = guard->strategy->check_fence(guard, change);
     if (status)
         return status;
-    status = make_staging_folders(guard, change, &change->items);
+    status = guard->strategy->make_staging(guard, change, &change->items);
     change->has_no_room = change_lacks_room_to_remove(change, status);
     return change->has_no_room ? STATUS_OK : status;
 }
-
-/* ---- Steps 2 and 3: upload and prove ---- */
 
 enum { MAX_UPLOADS = 4 };
 
@@ -394,23 +290,18 @@ static struct item_list copy_of(struct guard *guard, const struct item_list *ite
     return copy;
 }
 
-/* Sets each item up for a transfer from its source to its place in the staging folder. */
-static enum status name_staged(struct guard *guard, const struct item_list *items)
+/* Sets each item up for a transfer from its source to where it is staged. */
+static enum status stage(struct guard *guard, struct change *change, const struct item_list *items)
 {
-    enum status status = STATUS_OK;
-    for (size_t i = 0; i < items->count && !status; i++) {
+    for (size_t i = 0; i < items->count; i++) {
         struct item *item = items->at[i];
-        assert(item->folder && item->leaf);
-        item->staged = arena_join(&guard->arena, item->folder, item->leaf);
-        item->file = (struct store_file){.path = key_path(item->staged),
-                                         .local = item->file.local,
+        item->file = (struct store_file){.local = item->file.local,
                                          .memory = item->file.memory,
                                          .memory_bytes = item->file.memory_bytes,
                                          .seal.has_sha256 = guard->options.sha256};
         item->file.replaces = item->is_private ? key_path(item->key) : NULL;
-        status = guard_check_key(guard, item->staged);
     }
-    return status;
+    return guard->strategy->stage(guard, change, items);
 }
 
 /* Moves the items with `verdict` from `pending` to `failed`. */
@@ -485,14 +376,12 @@ static enum status discard(struct guard *guard, const struct item_list *failed, 
         return guard_fail(guard, STATUS_INCOMPLETE, "%s is incomplete after %d uploads: %s", name,
                           attempt, first->file.detail);
     deadline_notice(&guard->deadline, "uploading %s again: %s", name, first->file.detail);
-    struct string_list staged = {0};
     for (size_t i = 0; i < failed->count; i++) {
         const struct item *item = failed->at[i];
-        list_add(&guard->arena, &staged, item->staged);
         if (item->file.verdict == STORE_MISMATCH)
             guard_moved(guard, -(int64_t)item->file.seal.size_bytes);
     }
-    return guard_on_keys(guard, store_delete, &staged);
+    return guard->strategy->discard(guard, failed);
 }
 
 /* Uploads with the store's own driver. A file that fails is tried again under a new name. */
@@ -503,7 +392,7 @@ static enum status upload_with_retries(struct guard *guard, struct change *chang
     enum status status = guard_check(guard);
     for (int attempt = 1; pending.count > 0 && !status; attempt++) {
         struct item_list failed = {0};
-        status = name_staged(guard, &pending);
+        status = stage(guard, change, &pending);
         if (!status)
             status = change->sender ? change->sender->send(guard, &pending, change->sender->context)
                                     : items_run(guard, store_upload, &pending);
@@ -515,7 +404,7 @@ static enum status upload_with_retries(struct guard *guard, struct change *chang
             status = discard(guard, &failed, attempt);
         /* A transfer that we gave up on may still be writing, so its name cannot be used again. */
         if (!status)
-            status = make_staging_folders(guard, change, &failed);
+            status = guard->strategy->make_staging(guard, change, &failed);
         pending = failed;
     }
     keep_seals(items);
@@ -547,7 +436,7 @@ static enum status copy_one(struct guard *guard, struct change *change, const st
 static enum status upload_by_copier(struct guard *guard, struct change *change)
 {
     const struct item_list *items = &change->items;
-    enum status status = name_staged(guard, items);
+    enum status status = stage(guard, change, items);
     if (!status)
         status = upload_seal_sources(guard, items);
     for (size_t i = 0; i < items->count && !status; i++) {
@@ -564,8 +453,8 @@ static enum status upload_by_copier(struct guard *guard, struct change *change)
 enum status upload_stage_stream(struct guard *guard, struct change *change)
 {
     assert(change->staging_token && change->items.count == 1);
-    enum status status = make_staging_folders(guard, change, &change->items);
-    return status ? status : name_staged(guard, &change->items);
+    enum status status = guard->strategy->make_staging(guard, change, &change->items);
+    return status ? status : stage(guard, change, &change->items);
 }
 
 enum status upload_stage_folder(struct guard *guard, struct change *change, const char **folder)
@@ -575,7 +464,7 @@ enum status upload_stage_folder(struct guard *guard, struct change *change, cons
     struct item *item = item_add(guard, &stand_in, arena_join(&guard->arena, change->home, "_"),
                                  COPYHOLD_FILE_SEALED);
     enum status status =
-        item ? make_staging_folders(guard, change, &stand_in) : guard_no_memory(guard);
+        item ? guard->strategy->make_staging(guard, change, &stand_in) : guard_no_memory(guard);
     *folder = status ? NULL : item->folder;
     return status;
 }

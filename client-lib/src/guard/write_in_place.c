@@ -12,6 +12,7 @@
 #include "client-lib/src/guard/owner.h"
 #include "client-lib/src/guard/put.h"
 #include "client-lib/src/guard/repair.h"
+#include "client-lib/src/guard/strategy.h"
 
 #include <assert.h>
 
@@ -124,7 +125,7 @@ static enum status mark_dirty(struct guard *guard, struct change *change)
     enum status status = change_check(guard, change);
     if (!status)
         status = check_owners(guard);
-    if (!status)
+    if (!status && !guard->strategy->stages_in_uploads)
         status = guard_on_keys(guard, store_make_folders, &parent);
     return status ? status : change_commit(guard, change);
 }

@@ -11,11 +11,15 @@
  * open for hours, and nobody should wait for that. So its staging folder is named for a staging
  * token, which is a lease on no path. `gc` spares the folder while that token lives, or a commit
  * names it. Others are free to change the path meanwhile, so what was checked at the open is
- * checked again under the lease. */
+ * checked again under the lease.
+ *
+ * Where the stage is an upload, it must be begun under the lease. There the stream holds the path
+ * from its opening, and the lease of its commit is taken within that one. */
 #include "client-lib/src/guard/download.h"
 #include "client-lib/src/guard/put.h"
 #include "client-lib/src/guard/repair.h"
 #include "client-lib/src/guard/spool.h"
+#include "client-lib/src/guard/strategy.h"
 #include "client-lib/src/session/api.h"
 #include "proto/common/buffer.h"
 
@@ -29,6 +33,8 @@ struct copyhold_writer {
     copyhold_copier copier; /* The caller's. */
     pid_t opener;
     struct error failure; /* The first, which every later call repeats. */
+
+    struct held_lease path_lease; /* From the opening on, if the store stages in uploads. */
 
     struct buffer memory;
 
@@ -101,6 +107,18 @@ static enum status end_change(copyhold_writer *writer, enum status status)
     return guard_release(&writer->guard, &writer->token, status);
 }
 
+static enum status lease_path(copyhold_writer *writer)
+{
+    struct guard *guard = &writer->guard;
+    struct string_list keys = guard_one_key(guard, guard->key);
+    enum status status = change_lease(guard, &writer->change, &keys);
+    if (status)
+        return guard_release(guard, &writer->change.held, status);
+    guard_hand_over(guard, &writer->change.held, &writer->path_lease);
+    guard->within = copyhold_lease_token(writer->path_lease.lease);
+    return STATUS_OK;
+}
+
 static enum status open_writer(copyhold_writer *writer, const char *destination)
 {
     struct guard *guard = &writer->guard;
@@ -109,6 +127,8 @@ static enum status open_writer(copyhold_writer *writer, const char *destination)
         status = put_describe_file(guard, destination, &writer->change);
     if (!status)
         status = guard_begin_write(guard);
+    if (!status && guard->strategy->stages_in_uploads)
+        status = lease_path(writer);
     if (!status)
         status = end_change(writer, begin_change(writer));
     guard_give_store(guard);
@@ -120,7 +140,7 @@ static copyhold_status end_writer(copyhold_writer *writer, enum status status)
     /* A child of fork() only frees its memory: the staged file is still its parent's. */
     if (writer->opener != getpid())
         writer->change.staging = (struct string_list){0};
-    status = end_change(writer, status);
+    status = guard_release(&writer->guard, &writer->path_lease, end_change(writer, status));
     if (writer->fd >= 0)
         close(writer->fd);
     buffer_free(&writer->memory);
@@ -256,10 +276,13 @@ copyhold_status copyhold_writer_write(copyhold_writer *writer, const void *bytes
 
 static enum status lost_staged_file(copyhold_writer *writer, const char *how)
 {
-    return guard_fail(&writer->guard, STATUS_INCOMPLETE,
+    struct guard *guard = &writer->guard;
+    const char *where =
+        guard->strategy->stages_in_uploads ? "on S3" : guard_show(guard, item_of(writer)->staged);
+    return guard_fail(guard, STATUS_INCOMPLETE,
                       "%s was not written: its staged copy %s %s; a stream cannot be sent twice, "
                       "so write it again",
-                      name_of(writer), guard_show(&writer->guard, item_of(writer)->staged), how);
+                      name_of(writer), where, how);
 }
 
 /* Fails at once if the staged file is not there. No wait would help: a store shows us our own
@@ -332,6 +355,15 @@ copyhold_status copyhold_writer_descriptor(copyhold_writer *writer, const copyho
     if (api_require(writer, "writer", &error) || api_require(fd, "fd", &error))
         return api_result(error.status, &error);
     enum status status = begin_call(writer, wait);
+    *fd = -1;
+    /* This leaves the stream as it was, since some programs only ask whether they can. */
+    if (!status && writer->upload && writer->guard.strategy->stages_in_uploads)
+        return api_result(error_set(&error, STATUS_INVALID,
+                                    "what has been streamed to %s cannot be read or changed, since "
+                                    "S3 does not give parts back; ask for the descriptor before "
+                                    "the first MiB, or in Python open it with stream=False",
+                                    name_of(writer)),
+                          &error);
     if (!status && writer->upload)
         status = bring_back(writer);
     else if (!status && is_in_memory(writer))
@@ -351,9 +383,10 @@ static enum status check_under_lease(copyhold_writer *writer)
     struct store_entry *found;
     enum status status = preflight_check(guard, &now);
     if (!status)
-        status = change_check_fence(guard, change);
-    if (!status)
-        status = look_at_staged(writer, &found);
+        status = guard->strategy->check_fence(guard, change);
+    if (status || writer->path_lease.lease)
+        return status; /* There was no such wait. */
+    status = look_at_staged(writer, &found);
     if (!status && found->size_bytes != item_of(writer)->seal.size_bytes)
         status = lost_staged_file(writer, "was changed after it had been proved");
     return status ? status : upload_keep_access(guard, change);

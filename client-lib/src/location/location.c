@@ -3,6 +3,7 @@
 #include "client-lib/src/location/real_path.h"
 #include "client-lib/src/session/api.h"
 #include "client-lib/src/session/handle.h"
+#include "client-lib/store/s3/config.h"
 #include "client-lib/store/schemes.h"
 #include "proto/common/path.h"
 #include "proto/common/text.h"
@@ -85,9 +86,9 @@ static bool starts_with_port(const char *path)
 static enum status split_url(const char *text, struct url_parts *url, struct error *error)
 {
     static const char prefix[] = "copyhold+";
-    static const char *const foreign[] = {"s3",     "s3a",  "s3n",   "dbfs",  "maprfs",
-                                          "gs",     "abfs", "abfss", "wasb",  "wasbs",
-                                          "viewfs", "ofs",  "http",  "https", NULL};
+    static const char *const foreign[] = {"s3a",  "s3n",   "dbfs",  "maprfs", "gs",
+                                          "abfs", "abfss", "wasb",  "wasbs",  "viewfs",
+                                          "ofs",  "http",  "https", NULL};
     *url = (struct url_parts){.text = text, .scheme = "file", .authority = "", .path = text};
     const char *start = text + (strncasecmp(text, prefix, strlen(prefix)) ? 0 : strlen(prefix));
     size_t length = strcspn(start, ":/");
@@ -98,7 +99,11 @@ static enum status split_url(const char *text, struct url_parts *url, struct err
         return error_set(
             error, STATUS_INVALID,
             "%s: write a URL with its full path, as %s://%s/path, or a local name as ./%s", text,
-            scheme, is_hdfs(scheme) ? "" : "host", text);
+            scheme,
+            is_hdfs(scheme)              ? ""
+            : root_of(scheme) == ROOT_S3 ? "bucket"
+                                         : "host",
+            text);
     if (*rest != '/')
         return STATUS_OK;
     bool has_authority = rest[1] == '/';
@@ -232,11 +237,24 @@ static enum status append_sftp_root(const struct url_parts *url, const char *aut
     return STATUS_OK;
 }
 
-/* Both stores have a folder through which any file has a second name. */
+/* The driver gets the canonical authority, and so can see that it reaches the server named there.
+ */
+static enum status append_s3_root(struct location *location, struct buffer *key,
+                                  struct error *error)
+{
+    enum status status = s3_append_root(key, location->authority, error);
+    if (status)
+        return status;
+    free(location->authority);
+    location->authority = key->failed ? NULL : strdup(key->bytes + strlen("s3://"));
+    return location->authority ? STATUS_OK : error_no_memory(error);
+}
+
+/* HDFS and SFTP have a folder through which any file has a second name. */
 static enum status refuse_alias(const struct url_parts *url, const char *path, struct error *error)
 {
     const char *alias = is_hdfs(url->scheme) ? "/.reserved" : "/~";
-    if (!path_covers(alias, path))
+    if (root_of(url->scheme) == ROOT_S3 || !path_covers(alias, path))
         return STATUS_OK;
     return error_set(error, STATUS_INVALID,
                      "%s: a path under %s is a second name for a file, which a lease would miss; "
@@ -256,6 +274,9 @@ static enum status resolve_remote(const Wire__Welcome *welcome, const struct url
         break;
     case ROOT_SFTP:
         status = append_sftp_root(url, location->authority, &key, error);
+        break;
+    case ROOT_S3:
+        status = append_s3_root(location, &key, error);
         break;
     case ROOT_MOUNTED:
         break;

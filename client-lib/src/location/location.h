@@ -6,7 +6,7 @@
 
 struct location {
     char *scheme;    /* One of those in store/schemes.h. */
-    char *authority; /* As written, or "". */
+    char *authority; /* As written, or "". On S3 it is as in the key. */
     char *prefix;    /* Put before a store's path to spell it as the user would: "" or
                         "webhdfs://nn:9870". */
     char *key;       /* The canonical path, spelt as the store keeps it: on HDFS ':' is "%3A". */

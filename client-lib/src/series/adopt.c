@@ -10,6 +10,7 @@
 #include "client-lib/src/guard/names.h"
 #include "client-lib/src/guard/owner.h"
 #include "client-lib/src/guard/repair.h"
+#include "client-lib/src/guard/strategy.h"
 #include "client-lib/src/guard/write_in_place.h"
 #include "client-lib/src/series/series.h"
 #include "proto/common/clock.h"
@@ -383,44 +384,6 @@ static enum status list_unfinished(struct series_adoption *adoption)
                         &adoption->change.unfinished);
 }
 
-/* What is left on storage of an unfinished commit. */
-enum remains {
-    /* The record comes from a backup, and the commit was finished after that was taken. To repair
-     * it might undo later work. */
-    REMAINS_NONE,
-    /* A write's trash folder, without its staged file, as a repair that failed leaves it. There is
-     * nothing to install, but its writer must still be fenced. */
-    REMAINS_TRASH,
-    REMAINS_ENOUGH, /* It can be repaired. */
-};
-
-static enum status find_remains(struct guard *guard, const struct item *item, enum remains *remains)
-{
-    struct arena mark = guard->arena;
-    enum status status = STATUS_OK;
-    bool has_staged = false, has_trash = false;
-    const char *place;
-    /* One by one, in the order in which a late rename could move the file. */
-    for (size_t n = 0; !status && !has_staged && (place = records_nth_place(guard, item, n)); n++) {
-        struct item_list staged = {0};
-        item_add(guard, &staged, place, COPYHOLD_FILE_UNVERIFIED);
-        status = items_any_exists(guard, &staged, &has_staged);
-    }
-    struct item_list trash = {0};
-    for (size_t i = 0; i < item->record->n_unfinished; i++)
-        item_add(guard, &trash,
-                 arena_join(&guard->arena, item->record->unfinished[i]->folder, TRASH_FOLDER),
-                 COPYHOLD_FILE_UNVERIFIED);
-    if (!status && !has_staged)
-        status = items_any_exists(guard, &trash, &has_trash);
-    arena_rewind(&guard->arena, &mark);
-    if (has_staged || (has_trash && item->state != COPYHOLD_FILE_UNFINISHED))
-        *remains = REMAINS_ENOUGH;
-    else
-        *remains = has_trash ? REMAINS_TRASH : REMAINS_NONE;
-    return status;
-}
-
 static bool is_own(const struct series_adoption *adoption, const char *key)
 {
     const char *name = path_relative(adoption->series, key);
@@ -443,7 +406,7 @@ static enum status settle_own_files(struct series_adoption *adoption, bool *had_
         struct item *item = fenced.unfinished.items.at[i];
         enum remains remains = REMAINS_NONE;
         if (is_own(adoption, item->key))
-            status = find_remains(guard, item, &remains);
+            status = guard->strategy->find_remains(guard, item, &remains);
         if (remains == REMAINS_ENOUGH && !adoption->found.difference)
             list_add(&guard->arena, &repaired, item);
         else if (remains != REMAINS_NONE)
@@ -451,7 +414,7 @@ static enum status settle_own_files(struct series_adoption *adoption, bool *had_
     }
     *had_work = repaired.count + fenced.items.count > 0;
     if (!status && fenced.items.count > 0)
-        status = change_fence(guard, &fenced);
+        status = guard->strategy->fence(guard, &fenced);
     return status || repaired.count == 0 ? status : repair_items(guard, &repaired, NULL);
 }
 
@@ -492,14 +455,14 @@ static enum status list_stale_records(struct series_adoption *adoption)
         const struct item *item = change->unfinished.items.at[i];
         enum remains remains = REMAINS_NONE;
         if (!is_own(adoption, item->key))
-            status = find_remains(guard, item, &remains);
+            status = guard->strategy->find_remains(guard, item, &remains);
         if (remains == REMAINS_TRASH)
             item_add(guard, &fenced.items, item->key, COPYHOLD_FILE_UNVERIFIED);
         if (remains != REMAINS_ENOUGH)
             list_add(&guard->arena, &stale, item->key);
     }
     if (!status && fenced.items.count > 0)
-        status = change_fence(guard, &fenced);
+        status = guard->strategy->fence(guard, &fenced);
     list_sort_paths(&stale);
     const struct item_list planned = change->items;
     for (size_t i = 0; i < stale.count; i++)
@@ -598,7 +561,7 @@ static enum status try_adoption(struct series_adoption *adoption, bool is_foreig
     bool must_forget;
     enum status status = plan(adoption, is_foreign, &must_forget);
     if (!status)
-        status = change_fence(guard, &adoption->change);
+        status = guard->strategy->fence(guard, &adoption->change);
     if (!status)
         status = adoption_verify(adoption);
     if (status)
@@ -694,18 +657,18 @@ static enum status settle_other_files(struct guard *guard)
             continue;
         enum remains remains;
         struct store_file installed = {key_path(item->key), .seal = item->seal};
-        status = find_remains(guard, item, &remains);
+        status = guard->strategy->find_remains(guard, item, &remains);
         if (!status && remains != REMAINS_ENOUGH)
             status = store_prove(guard->store, &installed, 1, &guard->error);
         if (!status && remains != REMAINS_ENOUGH && installed.verdict != STORE_WHOLE) {
             deadline_notice(&guard->deadline,
-                            "warning: the last write of %s is lost, since its staged file is gone",
+                            "warning: the last write of %s is lost, since what it staged is gone",
                             guard_show(guard, item->real_key));
             item_add(guard, &lost.items, item->key, COPYHOLD_FILE_UNVERIFIED);
         }
     }
     if (!status && lost.items.count > 0)
-        status = change_fence(guard, &lost);
+        status = guard->strategy->fence(guard, &lost);
     for (size_t i = 0; i < lost.items.count && !status; i++)
         status = forget_path(guard, lost.items.at[i]->key);
     return status ? status : repair_path(guard, NULL);

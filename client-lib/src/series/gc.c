@@ -5,6 +5,7 @@
 #include "client-lib/src/guard/inventory.h"
 #include "client-lib/src/guard/owner.h"
 #include "client-lib/src/guard/repair.h"
+#include "client-lib/src/guard/strategy.h"
 #include "client-lib/src/series/series.h"
 #include "proto/common/json.h"
 #include "proto/common/path.h"
@@ -117,7 +118,7 @@ static enum status sweep(struct guard *guard, bool is_series, bool dry_run,
     result->swept += abandoned.count;
     if (status || dry_run)
         return status;
-    status = guard_on_keys(guard, store_delete, &abandoned);
+    status = guard->strategy->delete_abandoned(guard, &abandoned);
     return status || !is_series ? status : prune_dropped_folders(guard, &inventory.items);
 }
 

@@ -10,6 +10,7 @@
 #include "client-lib/src/guard/change.h"
 #include "client-lib/src/guard/names.h"
 #include "client-lib/src/guard/put.h"
+#include "client-lib/src/guard/strategy.h"
 #include "client-lib/src/series/series.h"
 #include "client-lib/src/session/api.h"
 #include "client-lib/store/digest.h"
@@ -39,6 +40,12 @@ static enum status stage(copyhold_output *output)
 {
     struct guard *guard = &output->guard;
     struct change *change = &output->change;
+    if (guard->strategy->stages_in_uploads)
+        return guard_fail(guard, STATUS_INVALID,
+                          "cannot publish in place in %s: S3 cannot rename the files that another "
+                          "program has written; publish them from a local folder, or stream them "
+                          "into a draft",
+                          guard_show(guard, guard->key));
     enum status status = guard_need_minor_1(guard, "publishing in place");
     if (!status)
         status = guard_begin_write(guard);
@@ -299,7 +306,7 @@ static enum status commit(copyhold_output *output, const copyhold_version_option
     if (!status)
         status = preflight_check(guard, change);
     if (!status)
-        status = change_check_fence(guard, change);
+        status = guard->strategy->check_fence(guard, change);
     return status ? status : change_apply(guard, change);
 }
 

@@ -5,6 +5,7 @@
  * them, and what the callbacks heard. A call with "interrupt_after_bytes" gives up when that many
  * have moved, and one with "interrupt_on_notice" at its first notice. It has at most one writer and
  * one reader. Its store comes from a pool, and goes back there between "give" and "take". */
+#include "client-lib/store/multipart.h"
 #include "client-lib/store/pool.h"
 #include "client-lib/store/store.h"
 
@@ -118,6 +119,8 @@ static struct store_file file_from_json(const json_t *item)
         .is_executable = flag_in(item, "is_executable"),
         .is_sealed = flag_in(item, "is_sealed"),
         .native.block_bytes = (uint64_t)number_in(item, "native_block"),
+        .upload = {text_in(item, "upload_id"), text_in(item, "upload_mark"),
+                   text_in(item, "upload_parts")},
         .verdict = STORE_MISMATCH,
     };
     read_hex(text_in(item, "sha256"), file.seal.sha256, sizeof file.seal.sha256);
@@ -131,14 +134,15 @@ static json_t *file_to_json(const struct store_file *file)
     json_t *crcs = json_array();
     for (uint32_t i = 0; i < seal->chunks.count; i++)
         json_array_append_new(crcs, json_integer(seal->chunks.crcs[i]));
-    return json_pack("{ss? ss? sI so sI sI so? sI so ss so}", "path", file->path, "local",
+    return json_pack("{ss? ss? sI so sI sI so? sI so ss so ss? ss?}", "path", file->path, "local",
                      file->local, "chunk_bytes", (json_int_t)seal->chunks.chunk_bytes, "chunk_crcs",
                      crcs, "size", (json_int_t)seal->size_bytes, "crc32c", (json_int_t)seal->crc32c,
                      "sha256",
                      seal->has_sha256 ? hex_string(seal->sha256, sizeof seal->sha256) : NULL,
                      "native_block", (json_int_t)file->native.block_bytes, "native_digest",
                      hex_string(file->native.digest, sizeof file->native.digest), "verdict",
-                     verdicts[file->verdict], "detail", lenient_string(file->detail));
+                     verdicts[file->verdict], "detail", lenient_string(file->detail), "upload_id",
+                     file->upload.id, "upload_parts", file->upload.parts);
 }
 
 static enum status add_entry(void *results, const struct store_entry *entry, struct error *error)
@@ -357,6 +361,9 @@ static enum status dispatch(struct call *call, const char *name)
         {"seal_local", store_seal_local},
         {"prove", store_prove},
         {"download", store_download},
+        {"begin", store_begin_uploads},
+        {"find", store_find_uploads},
+        {"complete", store_complete_uploads},
         {"check_writable", NULL, store_check_writable},
         {"make_folders", NULL, store_make_folders},
         {"make_staging", NULL, store_make_staging},

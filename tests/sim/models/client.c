@@ -2,6 +2,7 @@
 #include "tests/sim/models/client.h"
 
 #include "proto/connect_file.h"
+#include "tests/sim/models/uploads.h"
 #include "tests/sim/promises/promises.h"
 #include "tests/sim/world/faults.h"
 
@@ -28,8 +29,8 @@ struct client *client_new(void)
     struct client *client = WORLD_NEW(struct client);
     node_init(&client->node, "client", ++last_number);
     client->replaces = renames == RENAMES_MIXED ? one_in(2) : renames == RENAMES_REPLACE;
-    client->keeps_names = !client->replaces && one_in(2);
-    client->keeps_bytes = one_in(4);
+    client->keeps_names = !s3_kind && !client->replaces && one_in(2);
+    client->keeps_bytes = !s3_kind && one_in(4);
     client->memory_bytes = one_in(4) ? FRESH_BYTES : random_below(FRESH_BYTES);
     client->seals_whole = one_in(8);
     client->next = clients;

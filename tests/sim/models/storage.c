@@ -1,6 +1,7 @@
 #include "tests/sim/models/storage.h"
 
 #include "proto/common/path.h"
+#include "tests/sim/models/uploads.h"
 #include "tests/sim/promises/promises.h"
 #include "tests/sim/world/faults.h"
 
@@ -24,6 +25,7 @@ void storage_begin(void)
     memset(buckets, 0, sizeof buckets);
     LIST_INIT(&latecomers);
     name_of("/")->state = &top_folder;
+    uploads_begin();
 }
 
 static struct name *intern(const char *path, size_t length)
@@ -78,13 +80,15 @@ struct name *name_after(const struct name *name, const struct name *top)
     return name == top ? NULL : name->next_sibling;
 }
 
-static void become(struct name *name, enum store_kind kind, const struct content *content,
-                   bool is_open)
+static struct state *become(struct name *name, enum store_kind kind, const struct content *content,
+                            bool is_open)
 {
     struct state *state = WORLD_NEW(struct state);
     *state = (struct state){name->state, world.now_us, kind, content, is_open};
     name->state = state;
+    name->has_marker &= kind == STORE_FOLDER;
     promises_note_change(name, sender);
+    return state;
 }
 
 static bool exists(const struct name *name)
@@ -98,6 +102,25 @@ static bool is_empty_folder(const struct name *name)
         if (exists(child))
             return false;
     return name->state->kind == STORE_FOLDER && name->parent;
+}
+
+static void make_folders(struct name *name)
+{
+    for (; !exists(name); name = name->parent)
+        become(name, STORE_FOLDER, NULL, false);
+}
+
+static void drop_empty_prefixes(struct name *name)
+{
+    for (; s3_kind && is_empty_folder(name) && !name->has_marker; name = name->parent)
+        become(name, STORE_MISSING, NULL, false);
+}
+
+void storage_set_object(struct name *name, const struct content *content, const char *mark)
+{
+    make_folders(name->parent);
+    become(name, content ? STORE_FILE : STORE_MISSING, content, false)->mark = mark;
+    drop_empty_prefixes(name->parent);
 }
 
 static enum store_move_outcome move(const struct operation *operation)
@@ -119,11 +142,16 @@ static enum store_move_outcome change(const struct operation *operation)
     case OPERATION_RENAME:
         return move(operation);
     case OPERATION_MAKE_FOLDER:
-        for (; !exists(name); name = name->parent)
-            become(name, STORE_FOLDER, NULL, false);
+        name->has_marker |= !exists(name);
+        make_folders(name);
         break;
     case OPERATION_WRITE:
     case OPERATION_CLOSE:
+        if (s3_kind) {
+            uploads_overtake(name);
+            storage_set_object(name, operation->content, NULL);
+            break;
+        }
         if (operation->kind == OPERATION_WRITE ? !exists(name->parent) : !name->state->is_open)
             return STORE_MOVE_MISSING;
         become(name, STORE_FILE, operation->content, operation->stays_open);
@@ -132,17 +160,23 @@ static enum store_move_outcome change(const struct operation *operation)
         for (; name; name = name_after(name, operation->name))
             if (exists(name))
                 become(name, STORE_MISSING, NULL, false);
+        drop_empty_prefixes(operation->name->parent);
         break;
     case OPERATION_PRUNE:
         if (is_empty_folder(name))
             become(name, STORE_MISSING, NULL, false);
+        drop_empty_prefixes(name->parent);
+        break;
+    default:
+        return uploads_apply(operation);
     }
     return STORE_MOVED;
 }
 
 static const char *describe(const struct operation *operation)
 {
-    static const char *const verbs[] = {"mkdir", "write", "close", "rename", "delete", "prune"};
+    static const char *const verbs[] = {"mkdir", "write", "close",    "rename", "delete", "prune",
+                                        "begin", "part",  "complete", "abort",  "remove"};
     return world_printf("%s %s %s%s", verbs[operation->kind], operation->name->path,
                         operation->target    ? operation->target->path
                         : operation->content ? content_text(operation->content)
@@ -192,5 +226,5 @@ void storage_tempt(const struct name *name)
 
 bool storage_is_settled(void)
 {
-    return LIST_EMPTY(&latecomers);
+    return LIST_EMPTY(&latecomers) && uploads_are_settled();
 }

@@ -11,6 +11,7 @@ struct state {
     enum store_kind kind;
     const struct content *content; /* Of a file. */
     bool is_open;                  /* Its writer has not closed it. */
+    const char *mark;              /* Of the upload that made it, or NULL. */
 };
 
 /* A path that anything has ever mentioned. It lasts for the run. */
@@ -19,6 +20,7 @@ struct name {
     struct name *parent, *first_child, *next_sibling;
     struct name *next_in_bucket;
     bool is_scratch; /* It is, or lies in, a staging folder. */
+    bool has_marker; /* On S3: it stays a folder when it is empty. */
     const struct state *state;
     struct history *history;   /* What has been committed to it, or NULL. */
     uint64_t downloaded_bytes; /* By anyone, so far. */
@@ -31,6 +33,11 @@ enum operation_kind {
     OPERATION_RENAME,
     OPERATION_DELETE,
     OPERATION_PRUNE,
+    OPERATION_BEGIN, /* This and the rest are S3's. */
+    OPERATION_SEND_PART,
+    OPERATION_COMPLETE,
+    OPERATION_ABORT,
+    OPERATION_REMOVE,
 };
 
 /* One atomic change. */
@@ -39,8 +46,10 @@ struct operation {
     struct name *name;
     struct name *target;           /* Of a rename. */
     bool replaces;                 /* Likewise. */
-    const struct content *content; /* Of a write or a close. */
+    const struct content *content; /* Of a write, a close or a part; or a removal's ETag. */
     bool stays_open;               /* Of a write. */
+    struct upload *upload;
+    int64_t expires_us; /* Of a removal. */
 };
 
 void storage_begin(void);
@@ -57,6 +66,9 @@ const struct content *name_content(const struct name *name);
 struct name *name_after(const struct name *name, const struct name *top);
 
 enum store_move_outcome storage_apply(const struct operation *operation);
+
+/* On S3: writes an object, or deletes one if `content` is NULL. Its folders come and go with it. */
+void storage_set_object(struct name *name, const struct content *content, const char *mark);
 
 /* Applies it at some later time, whatever has become of its sender. */
 void storage_apply_late(const struct operation *operation);

@@ -3,13 +3,14 @@
  *
  * Changes are judged by the store's true state. Looks may lag, as on an observer NameNode, but not
  * behind what this client has already seen or done. Downloads may lag behind that too, as from a
- * cache. */
+ * cache. S3 never lags. */
 #include "tests/sim/models/store.h"
 
 #include "client-lib/store/digest.h"
 #include "client-lib/store/pool.h"
 #include "tests/sim/models/local.h"
 #include "tests/sim/models/store_state.h"
+#include "tests/sim/models/uploads.h"
 #include "tests/sim/world/fiber.h"
 #include "tests/sim/world/tally.h"
 
@@ -77,7 +78,7 @@ void store_travel(const struct name *name)
 
 int64_t store_shown_time_us(void)
 {
-    if (!fault_strikes(FAULT_STALE_VIEW))
+    if (s3_kind || !fault_strikes(FAULT_STALE_VIEW))
         return world.now_us;
     client_note_trouble(client_running());
     return world.now_us - fault_span_us();
@@ -138,7 +139,7 @@ static enum store_move_outcome perform(struct store_call *call, struct operation
 bool store_copy(struct name *name, const struct content *content)
 {
     struct operation write = {OPERATION_WRITE, name, .content = content};
-    if (fault_strikes(FAULT_EARLY_SUCCESS)) {
+    if (!s3_kind && fault_strikes(FAULT_EARLY_SUCCESS)) {
         write.content = content_spoilt(content);
         write.stays_open = !one_in(3);
     }
@@ -149,6 +150,12 @@ bool store_copy(struct name *name, const struct content *content)
         storage_apply_late(&(struct operation){OPERATION_CLOSE, name,
                                                .content = one_in(4) ? write.content : content});
     return outcome == STORE_MOVED;
+}
+
+bool store_send(struct store_file *file, const struct content *content)
+{
+    file->upload.parts = "1";
+    return file->upload.id ? uploads_send(file, content) : store_copy(name_of(file->path), content);
 }
 
 enum status store_open(const struct store_settings *settings, struct store **store,
@@ -305,7 +312,7 @@ enum status store_upload(struct store *store, struct store_file *files, size_t c
         const struct content *content = file->local ? local_content(local_find(file->local))
                                                     : content_of(file->memory, file->memory_bytes);
         store_seal(store, &file->seal, content);
-        if (store_copy(name_of(file->path), content))
+        if (store_send(file, content))
             verdict_whole(file);
         else
             verdict_set(file, STORE_PENDING, "the transfer broke off");
@@ -336,6 +343,10 @@ enum status store_prove(struct store *store, struct store_file *files, size_t co
     struct store_call call = begin(store, count, error);
     while (next(&call)) {
         struct store_file *file = &files[call.at];
+        if (file->upload.id) {
+            uploads_prove(file);
+            continue;
+        }
         const struct state *state = look(store->client, name_of(file->path));
         if (is_closed_file(file, state))
             verdict_of_seal(file, &state->content->seal);
@@ -390,6 +401,8 @@ enum status store_make_folders(struct store *store, const char *const *folders, 
 enum status store_make_staging(struct store *store, const char *const *folders, size_t count,
                                struct error *error)
 {
+    if (s3_kind)
+        return STATUS_OK;
     if (store_is_full)
         return error_set(error, STATUS_IO, "the store is full");
     struct store_call call = begin(store, count, error);

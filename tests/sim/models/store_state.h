@@ -20,6 +20,9 @@ enum status store_begin_call(struct store *store, struct error *error);
 /* Fills in the seal, with a chunk table that lasts until the store is closed. */
 void store_seal(struct store *store, struct seal *seal, const struct content *content);
 
+/* Writes the file, or sends its upload's part. False if that broke off. */
+bool store_send(struct store_file *file, const struct content *content);
+
 /* Waits for a round trip to the store. */
 void store_travel(const struct name *name);
 

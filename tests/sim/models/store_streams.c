@@ -54,7 +54,7 @@ enum status store_writer_open(struct store *store, struct store_file *file,
     struct operation create = {OPERATION_WRITE, name_of(file->path), .content = content_of("", 0),
                                .stays_open = true};
     enum store_move_outcome outcome = STORE_MOVED;
-    bool puts_it_off = one_in(2);
+    bool puts_it_off = file->upload.id || one_in(2);
     if (!puts_it_off && (!store_submit(&create, &outcome, &store->resends) || outcome))
         return broke(error);
     *writer = WORLD_NEW(struct store_writer);
@@ -87,7 +87,7 @@ enum status store_writer_finish(struct store_writer *writer, struct error *error
     const struct content *content =
         content_of(bytes->length ? (const char *)bytes->bytes : "", bytes->length);
     store_seal(writer->store, &writer->file->seal, content);
-    return store_copy(name_of(writer->file->path), content) ? STATUS_OK : broke(error);
+    return store_send(writer->file, content) ? STATUS_OK : broke(error);
 }
 
 void store_writer_close(struct store_writer *writer)

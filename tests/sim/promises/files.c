@@ -1,6 +1,7 @@
 /* What each file must hold, by its commits, against what the store holds and readers are given. */
 #include "proto/common/path.h"
 #include "tests/sim/models/rows.h"
+#include "tests/sim/models/uploads.h"
 #include "tests/sim/promises/promises.h"
 #include "tests/sim/world/tally.h"
 
@@ -113,11 +114,14 @@ void files_note_change(const struct name *name)
             name->path);
 }
 
-/* Whether a reader who looks in every place that the record names would find it. */
+/* Whether a reader who looks in every place that the record names would find it, or on S3 a
+ * repair. */
 static bool is_staged(const struct history *history)
 {
     const Wire__File *record = history->record;
     const char *staged = record->unfinished[record->n_unfinished - 1]->staged;
+    if (s3_kind)
+        return uploads_would_install(staged, history->commit->content);
     for (size_t i = 0; i < record->n_unfinished; i++) {
         const char *place =
             world_printf("%s%s", record->unfinished[i]->folder, strrchr(staged, '/'));

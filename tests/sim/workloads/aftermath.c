@@ -1,5 +1,6 @@
 /* Once the faults have stopped: all that was left half done can be finished, nothing stays behind,
  * and the series survives its operator. */
+#include "proto/common/path.h"
 #include "tests/sim/models/rows.h"
 #include "tests/sim/workloads/workload.h"
 #include "tests/sim/world/fiber.h"
@@ -46,8 +47,19 @@ static bool exists(const char *key)
     return name_of(key)->state->kind != STORE_MISSING;
 }
 
+/* On S3 a folder goes with its last file, though the removal of that may be unfinished. */
+static bool needs_gc(const char *key)
+{
+    const struct history *history = histories;
+    while (history && !(history->record && history->record->n_unfinished > 0 &&
+                        path_covers(key, history->record->path)))
+        history = history->next;
+    return history || exists(key);
+}
+
 static void check_no_leftovers(void)
 {
+    promise(PROGRESS, !uploads_any_left(), "gc has left an upload at %s", uploads_any_left()->path);
     const struct name *top = name_of("/");
     for (const struct name *name = top; name; name = name_after(name, top))
         promise(PROGRESS, !name->is_scratch || name->state->kind == STORE_MISSING, "gc has left %s",
@@ -75,7 +87,7 @@ void aftermath_run(struct client *client)
     client_connect_patiently(client);
 
     struct task task = {client};
-    if (exists(FOLDER)) {
+    if (needs_gc(FOLDER)) {
         task_get(task_calmly(&task)); /* Before any repair: a reader needs none. */
         task_gc(task_calmly(&task));
         task_get(task_calmly(&task));
@@ -83,7 +95,7 @@ void aftermath_run(struct client *client)
         if (one_in(3))
             task_recall_file(&task);
     }
-    if (exists(SERIES)) {
+    if (needs_gc(SERIES)) {
         task_calmly(&task);
         TRY(&task, copyhold_gc, task.session, SERIES, &task.versions, NULL);
         check_described();

@@ -33,7 +33,7 @@ static copyhold_status copy(void *context, const copyhold_lease *lease, const ch
 static void choose_copier(struct task *task)
 {
     static const copyhold_copier copier = {.size = sizeof copier, .copy = copy};
-    task->files.copier = one_in(4) ? &copier : NULL;
+    task->files.copier = !s3_kind && one_in(4) ? &copier : NULL;
 }
 
 /* A failure whose message does not say otherwise means that nothing was written. */

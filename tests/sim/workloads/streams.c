@@ -43,7 +43,7 @@ static copyhold_status write_pieces(struct task *task, copyhold_writer *writer,
             task_linger();
         if (fault_strikes(FAULT_STREAM_CRASH))
             client_crash(task->client);
-        if (one_in(12))
+        if (one_in(12) && (!s3_kind || done <= task->client->memory_bytes))
             return write_by_descriptor(task, writer, content, done);
         count = (size_t)random_between(1, (int64_t)(content->seal.size_bytes - done));
         status = copyhold_writer_write(writer, content->bytes + done, count, &task->wait);

@@ -4,6 +4,7 @@
 
 #include "tests/sim/models/client.h"
 #include "tests/sim/models/local.h"
+#include "tests/sim/models/uploads.h"
 #include "tests/sim/promises/promises.h"
 #include "tests/sim/world/tally.h"
 

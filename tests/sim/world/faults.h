@@ -26,6 +26,8 @@
     X(REPEATED_CHANGE, 20, "store acts now and again late")    \
     X(UNHEARD_CHANGE, 40, "store acts, but is not heard")      \
     X(EARLY_SUCCESS, 6, "copy succeeds before it is whole")    \
+    X(HIDDEN_ERROR, 10, "completion fails inside a 200")       \
+    X(SLOW_COMPLETION, 6, "completion is slow")                \
     X(BROKEN_STREAM, 20, "stream to or from the store breaks") \
     X(BAD_READ, 10, "read is short or has a wrong byte")       \
     X(STALE_VIEW, 4, "store shows the past")

@@ -1,0 +1,135 @@
+/* ListObjectsV2, page by page. */
+#include "client-lib/store/http/url.h"
+#include "client-lib/store/s3/bucket.h"
+#include "client-lib/store/s3/xml.h"
+#include "proto/common/text.h"
+
+#include <string.h>
+
+enum { TOKEN_BYTES = 4096 };
+
+/* What is said of a page as a whole. It may come after the keys, so it is read first. */
+struct page_facts {
+    char is_truncated[8];
+    char encoding[8];
+    char next[TOKEN_BYTES];
+};
+
+struct page_reader {
+    const struct s3_listing *listing;
+    bool is_encoded;
+    struct buffer path;
+    struct s3_listed listed;
+};
+
+/* Keys are asked for in the encoding of a form, since XML cannot hold every character. */
+static void set_path(struct page_reader *page, const char *key)
+{
+    struct buffer *path = &page->path;
+    buffer_consume(path, path->length);
+    buffer_printf(path, "/%s", key);
+    if (!page->is_encoded || path->failed)
+        return;
+    for (char *plus = path->bytes; (plus = strchr(plus, '+'));)
+        *plus = ' ';
+    int length = 0;
+    char *decoded = curl_easy_unescape(NULL, path->bytes, (int)path->length, &length);
+    buffer_consume(path, path->length);
+    buffer_append(path, decoded ? decoded : "", (size_t)length);
+    path->failed |= !decoded;
+    curl_free(decoded);
+}
+
+static enum status read_element(void *context, const char *parent, const char *name,
+                                const char *text, struct error *error)
+{
+    struct page_reader *page = context;
+    bool is_object = strcmp(parent, "Contents") == 0;
+    if (is_object ? !strcmp(name, "Key")
+                  : !strcmp(parent, "CommonPrefixes") && !strcmp(name, "Prefix"))
+        set_path(page, text);
+    else if (is_object && strcmp(name, "Size") == 0)
+        text_to_number(text, &page->listed.size_bytes);
+    else if (is_object && strcmp(name, "LastModified") == 0)
+        page->listed.modified_ms = xml_time_ms(text);
+    if (page->path.failed)
+        return error_no_memory(error);
+    if (strcmp(name, "Contents") != 0 && strcmp(name, "CommonPrefixes") != 0)
+        return STATUS_OK;
+
+    struct s3_listed listed = page->listed;
+    listed.path = buffer_text(&page->path);
+    page->listed = (struct s3_listed){0};
+    const char *prefix = page->listing->prefix;
+    if (strncmp(listed.path, prefix, strlen(prefix)) != 0 ||
+        strlen(listed.path) != page->path.length)
+        return error_set(error, STATUS_IO, "the store listed %s when it was asked for %s",
+                         listed.path, prefix);
+    return page->listing->visit(page->listing->context, &listed, error);
+}
+
+/* Anything but a listing must not read as an empty one. */
+static enum status read_page(const struct s3_listing *listing, const struct buffer *body,
+                             struct page_facts *facts, struct error *error)
+{
+    const struct xml_field fields[] = {
+        XML_FIELD("ListBucketResult", "IsTruncated", facts->is_truncated),
+        XML_FIELD("ListBucketResult", "EncodingType", facts->encoding),
+        XML_FIELD("ListBucketResult", "NextContinuationToken", facts->next),
+        {0}};
+    enum status status = xml_read(body, fields, error);
+    if (!status && !*facts->is_truncated)
+        return error_set(error, STATUS_CONFIG,
+                         "the reply for %s is no listing; check the endpoint and addressing_style",
+                         listing->prefix);
+    struct page_reader page = {listing, strcmp(facts->encoding, "url") == 0};
+    if (!status)
+        status = xml_visit(body, read_element, &page, error);
+    buffer_free(&page.path);
+    return status;
+}
+
+static enum status list_page(const struct s3_channel *channel, const struct s3_listing *listing,
+                             const char *token, struct page_facts *facts, struct error *error)
+{
+    struct buffer query = {0};
+    buffer_printf(&query, "list-type=2&encoding-type=url%s&prefix=",
+                  listing->is_delimited ? "&delimiter=%2F" : "");
+    url_append_component(&query, listing->prefix + 1);
+    if (listing->page_keys)
+        buffer_printf(&query, "&max-keys=%u", listing->page_keys);
+    buffer_printf(&query, "%s", *token ? "&continuation-token=" : "");
+    url_append_component(&query, token);
+    struct s3_request request = {"list", "GET", "/", query.bytes, .subject = listing->prefix};
+    struct http_reply reply = {0};
+    enum status status =
+        query.failed ? error_no_memory(error) : s3_send(channel, &request, &reply, error);
+    if (status == STATUS_ABSENT) /* A bucket lists as empty, so this was no bucket. */
+        status = error_set(error, STATUS_CONFIG, "%s; check the endpoint", error->message);
+    if (!status)
+        status = read_page(listing, &reply.body, facts, error);
+    http_reply_free(&reply);
+    buffer_free(&query);
+    return status;
+}
+
+/* A page may have few keys or none, and still not be the last. */
+enum status s3_list(const struct s3_channel *channel, struct s3_listing *listing,
+                    struct error *error)
+{
+    char token[TOKEN_BYTES] = "";
+    for (size_t pages = 1;; pages++) {
+        struct page_facts facts = {0};
+        enum status status = list_page(channel, listing, token, &facts, error);
+        listing->is_cut_short = strcmp(facts.is_truncated, "true") == 0;
+        if (status || !listing->is_cut_short || pages == listing->most_pages)
+            return status;
+        if (!*facts.next || strcmp(facts.next, token) == 0)
+            return error_set(
+                error, STATUS_IO,
+                "the store's listing of %s is cut short, and does not say where it goes "
+                "on; Copyhold needs ListObjectsV2",
+                listing->prefix);
+        memcpy(token, facts.next, sizeof token);
+    }
+}
