@@ -3,6 +3,7 @@
 Each part is a program that prints the samples of its figures as one JSON object.
 """
 
+import itertools
 import json
 import os
 import platform
@@ -19,7 +20,7 @@ from bench.plot import draw
 OWN_NETWORK = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && "$@"', "sh"]
 PARTS = ["libraries", "leases", "barriers", "footprint", "scaling", "expiry", "small_put"]
 PARTS += ["transfers", "streams", "partial_reads", "namenode", "throttled", "small_files"]
-PARTS += ["checkpoints", "spark", "progress", "pbg_speed", "failover"]
+PARTS += ["checkpoints", "spark", "progress", "pbg_speed", "failover", "s3"]
 WITH_TORCH = ["partial_reads", "checkpoints"]
 ON_REQUEST = ["churn", "release"]
 
@@ -92,6 +93,11 @@ LABELS = {
     "ha_cycles_64_vs_zookeeper": "Three servers, no TLS, against ZooKeeper",
     "ha_cycles_64_vs_etcd": "Three servers, no TLS, against etcd",
 }
+for server, work, way in itertools.product(["seaweedfs", "ceph"], ["1gib", "1000"], ["put", "get"]):
+    figure, key = f"{server}.{work}.{way}_s", f"s3_{server}_{way}_{work}_vs_fastest"
+    RATIOS[key] = ("s3", f"{figure}.fastest_peer", f"{figure}.copyhold")
+    size = "1 GiB" if work == "1gib" else "1,000 files"
+    LABELS[key] = f"A {way} of {size} on {server}, against rclone or s5cmd"
 
 
 def spread(samples):
@@ -107,7 +113,7 @@ def show(name, figure):
 def run(part):
     print(f"{part}: median (least to most)", flush=True)
     python = os.environ["COPYHOLD_TORCH_PYTHON"] if part in WITH_TORCH else sys.executable
-    command = [*(OWN_NETWORK if part == "barriers" else []), python, "-m", f"bench.{part}"]
+    command = [*(OWN_NETWORK if part in ("barriers", "s3") else []), python, "-m", f"bench.{part}"]
     figures = {}
     for name, samples in json.loads(subprocess.check_output(command)).items():
         figures[name] = {**spread(samples), "samples": samples}

@@ -4,13 +4,15 @@
 
 BENCH_PROGRAMS := $(addprefix $(BUILD)/bench/,load echo api)
 BENCH = COPYHOLD_BUILD=$(abspath $(BUILD)) COPYHOLD_LIBRARY=$(abspath $(SHARED_LIBRARY)) \
+        COPYHOLD_SEAWEEDFS=$(SEAWEEDFS) COPYHOLD_S3_PEERS=$(S3_PEERS) \
         COPYHOLD_TORCH_PYTHON=$(FRAMEWORKS)/bin/python SPARK_HOME=$(call spark_home,$(SPARK)) \
         PYTHONPATH=$(abspath tests):$(abspath client-lib/python):$(abspath $(PBG)):$(call pyspark,$(SPARK)) \
         $(VENV)/bin/python -B -m
 
 bench: hdfs-deps ## Measure against Redis, ZooKeeper, etcd and more; ARGS picks parts
-	$Q$(INSTALL_DEPS) build bench ha
-	$Q$(MAKE) -s bench-programs pbg-deps $(BUILD)/bench/hiredis $(BUILD)/frameworks-ready jar $(SPARK)/ready
+	$Q$(INSTALL_DEPS) build bench ha ceph
+	$Q$(MAKE) -s bench-programs pbg-deps $(BUILD)/bench/hiredis $(BUILD)/frameworks-ready jar $(SPARK)/ready \
+	    s3-deps $(S3_PEERS)/ready
 	$Q$(BENCH) bench $(ARGS)
 
 bench-release: ## Measure leases and barriers side by side with the release

@@ -41,7 +41,7 @@ fuzz-coverage: ## Show the lines that the seeds and the long runs reach
 # What would reach a disk, a socket or a process goes to the target instead.
 $(FUZZ)/bin/names: FUZZ_WRAPPED := readlink getcwd
 $(FUZZ)/bin/settings: FUZZ_WRAPPED := settings_load fopen
-$(FUZZ)/bin/webhdfs: FUZZ_WRAPPED := http_exchange
+$(FUZZ)/bin/webhdfs $(FUZZ)/bin/s3: FUZZ_WRAPPED := http_exchange
 $(FUZZ)/bin/programs: FUZZ_WRAPPED := child_start child_send child_receive child_await child_end
 
 $(FUZZ)/obj/%: private CC = $(FUZZ_CC)

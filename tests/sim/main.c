@@ -40,6 +40,7 @@ static void run(uint64_t seed, bool is_tracing)
     world_begin(seed, is_tracing);
     world.ttl_ms = ANY_OF(ttls_ms);
     promises_begin();
+    uploads_begin();
     faults_begin();
     contents_begin();
     locals_begin();

@@ -409,14 +409,14 @@ MUTANTS += [
     (
         "a write on S3 finishes earlier uploads, and does not abort them",
         MULTIPART,
-        "if (writes.at[i]->file.verdict != STORE_NO_FILE)",
-        "if (false)",
+        "return find_open(guard, &writes, found);",
+        "return STATUS_OK;",
     ),
     (
         "nor does it just leave them",
         MULTIPART,
-        "    split_commits(guard, &change->unfinished.items, &writes, found);\n",
-        "    split_commits(guard, &change->unfinished.items, &(struct item_list){0}, found);\n    if (!found->count) ((struct change *)change)->unfinished.items.count = 0;\n",
+        "return find_open(guard, &writes, found);",
+        "if (!found->count) ((struct change *)change)->unfinished.items.count = 0; return 0;",
     ),
     (
         "a repair aborts no upload",
@@ -427,8 +427,8 @@ MUTANTS += [
     (
         "a reader on S3 finishes an upload",
         MULTIPART,
-        "    items_drop_whole(found);\n",
-        "    found->count = 0;\n",
+        "items_drop_whole(&hidden);",
+        "hidden.count = 0;",
     ),
     (
         "a stream's upload is begun under its lease",
@@ -446,7 +446,7 @@ MUTANTS += [
         "an upload's parts are proved",
         GUARD + "upload.c",
         "status = prove(guard, &pending, &failed);",
-        "status = guard->strategy->stages_in_uploads ? STATUS_OK : prove(guard, &pending, &failed);",
+        "if (!guard->strategy->stages_in_uploads) status = prove(guard, &pending, &failed);",
     ),
     (
         "only its mark shows that an upload was completed",
@@ -458,7 +458,7 @@ MUTANTS += [
         "gc spares the uploads of an unfinished commit",
         SERIES + "gc.c",
         "delete_abandoned(guard, &abandoned)",
-        "delete_abandoned(guard, guard->strategy->stages_in_uploads ? &inventory.staging : &abandoned)",
+        "delete_abandoned(guard, guard->strategy == &by_rename ? &abandoned : &inventory.staging)",
     ),
     (
         "gc aborts abandoned uploads",
@@ -482,7 +482,10 @@ MUTANTS += [
         "and before that lease is checked",
         MULTIPART,
         "expiry_ms;\n    enum status status = guard_check_leases(guard);",
-        "expiry_ms, began_ms = clock_now_ms();\n    enum status status = guard_check_leases(guard);\n    clock_sleep_ms(1); expires_ms += clock_now_ms() - began_ms;",
+        "expiry_ms, began_ms = clock_now_ms(); enum status status = guard_check_leases(guard);"
+        # Any change to the store is a place where the simulator may pause a client.
+        'store_remove_objects(guard->store, &(struct store_object){"/x"}, 1, 0, &guard->error);'
+        "expires_ms += clock_now_ms() - began_ms;",
     ),
     (
         "the next writer waits a dead remover out",

@@ -116,40 +116,51 @@ static void judge_removal(struct guard *guard, struct item *item, const struct s
 
 /* ---- Before staging: earlier commits ---- */
 
+/* An upload that has gone has been completed, or never will be. A repair would change nothing. */
+static enum status find_open(struct guard *guard, const struct item_list *writes,
+                             struct item_list *found)
+{
+    enum status status = items_run(guard, store_find_uploads, writes);
+    for (size_t i = 0; i < writes->count; i++)
+        if (status || writes->at[i]->file.verdict != STORE_NO_FILE)
+            list_add(&guard->arena, found, writes->at[i]);
+    return status ? status : guard_check(guard);
+}
+
 static enum status find_unfenceable(struct guard *guard, const struct change *change,
                                     struct item_list *found)
 {
     struct item_list writes = {0};
     split_commits(guard, &change->unfinished.items, &writes, found);
-    enum status status = items_run(guard, store_find_uploads, &writes);
-    for (size_t i = 0; i < writes.count; i++)
-        if (writes.at[i]->file.verdict != STORE_NO_FILE)
-            list_add(&guard->arena, found, writes.at[i]);
-    return status ? status : guard_check(guard);
+    return find_open(guard, &writes, found);
 }
 
+/* A user who may not list an upload's parts takes it for open. */
 static enum status find_unreadable(struct guard *guard, const struct item_list *unfinished,
                                    struct item_list *found)
 {
-    split_commits(guard, unfinished, found, &(struct item_list){0});
-    enum status status = inspect(guard, found, judge_write);
-    items_drop_whole(found);
-    return status;
+    struct item_list hidden = {0};
+    split_commits(guard, unfinished, &hidden, &(struct item_list){0});
+    enum status status = inspect(guard, &hidden, judge_write);
+    items_drop_whole(&hidden);
+    if (status)
+        return status;
+    status = find_open(guard, &hidden, found);
+    return status == STATUS_DENIED ? guard_check(guard) : status;
 }
 
 static enum status find_remains(struct guard *guard, const struct item *item, enum remains *remains)
 {
     struct item copy = *item;
-    struct item_list writes = {0}, removals = {0};
+    struct item_list writes = {0}, removals = {0}, open = {0};
     split_commits(guard, &(struct item_list){&(struct item *){&copy}, 1}, &writes, &removals);
-    enum status status = items_run(guard, store_find_uploads, &writes);
+    enum status status = find_open(guard, &writes, &open);
     if (!status)
         status = inspect(guard, &removals, judge_removal);
     if (removals.count > 0)
         *remains = copy.file.verdict == STORE_WHOLE ? REMAINS_TRASH : REMAINS_ENOUGH;
     else
-        *remains =
-            writes.count && copy.file.verdict != STORE_NO_FILE ? REMAINS_ENOUGH : REMAINS_NONE;
+        *remains = open.count ? REMAINS_ENOUGH : REMAINS_NONE;
     return status;
 }
 

@@ -25,7 +25,6 @@ void storage_begin(void)
     memset(buckets, 0, sizeof buckets);
     LIST_INIT(&latecomers);
     name_of("/")->state = &top_folder;
-    uploads_begin();
 }
 
 static struct name *intern(const char *path, size_t length)

@@ -5,6 +5,7 @@
 #include "proto/common/path.h"
 #include "proto/common/text.h"
 #include "tests/sim/models/store_state.h"
+#include "tests/sim/promises/promises.h"
 #include "tests/sim/world/fiber.h"
 #include "tests/sim/world/tally.h"
 
@@ -28,13 +29,17 @@ enum s3_kind s3_kind;
 
 static struct upload *newest;
 static unsigned last_id;
+static int64_t expiry_ms;
 
-/* It goes by the seed, and draws no chance, so the other runs do not depend on this file. */
+/* It goes by the seed, so the other runs do not depend on this file. */
 void uploads_begin(void)
 {
     s3_kind = world.seed % 8 == 3 ? S3_BY_START : world.seed % 8 == 7 ? S3_RACY_ABORT : S3_NONE;
     newest = NULL;
     last_id = 0;
+    /* A long one lets a request outlive its lease, and a short one lets a pause outlast the wait.
+     */
+    expiry_ms = s3_kind && one_in(2) ? 2 * world.ttl_ms : world.ttl_ms / 4;
 }
 
 static struct upload *find(const char *id)
@@ -103,6 +108,7 @@ static enum store_move_outcome remove_object(const struct operation *operation)
         tally->feats[FEAT_EXPIRED_REMOVAL]++;
         return STORE_MOVE_MISSING;
     }
+    promises_note_removal(operation->name);
     if (s3_kind == S3_BY_START && operation->content && operation->content != there)
         return STORE_MOVE_OCCUPIED;
     uploads_overtake(operation->name);
@@ -305,5 +311,5 @@ enum status store_remove_objects(struct store *store, const struct store_object 
 struct removal_timing store_removal_timing(const struct store *store)
 {
     (void)store;
-    return (struct removal_timing){3 * world.ttl_ms / 2, world.ttl_ms / 4};
+    return (struct removal_timing){expiry_ms, expiry_ms / 8};
 }

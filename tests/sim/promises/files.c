@@ -114,6 +114,16 @@ void files_note_change(const struct name *name)
             name->path);
 }
 
+/* Once the removal is finished the name may be written again, and the request would take that. */
+void files_note_removal(const struct name *name)
+{
+    const Wire__File *record = name->history ? name->history->record : NULL;
+    promise(NO_STALE_PUBLISH,
+            !name->history ||
+                (record && record->n_unfinished > 0 && !name->history->commit->content),
+            "a request to delete %s is accepted after its removal was finished", name->path);
+}
+
 /* Whether a reader who looks in every place that the record names would find it, or on S3 a
  * repair. */
 static bool is_staged(const struct history *history)

@@ -73,6 +73,12 @@ void promises_note_change(const struct name *name, const struct node *sender)
     streams_note_change(name, sender);
 }
 
+void promises_note_removal(const struct name *name)
+{
+    if (has_ledger)
+        files_note_removal(name);
+}
+
 void promises_check(void)
 {
     if (has_ledger)

@@ -42,6 +42,9 @@ void promises_forget_ledger(void);
 void promises_note_row(uint64_t id, const Ledger__Row *before, const Ledger__Row *after);
 void promises_note_change(const struct name *name, const struct node *sender);
 
+/* S3 has accepted a request to delete the name, whether or not it finds something there. */
+void promises_note_removal(const struct name *name);
+
 /* leases.c */
 
 void leases_begin(void);
@@ -88,6 +91,7 @@ void files_begin(void);
 void files_check(void);
 void files_note_row(const Ledger__File *before, const Ledger__File *after);
 void files_note_change(const struct name *name);
+void files_note_removal(const struct name *name);
 
 /* The last commit to the file by that step. Before the first, there is one that has no content. */
 const struct commit *files_commit_at(const char *key, uint64_t step);

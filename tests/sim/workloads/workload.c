@@ -50,6 +50,9 @@ static const struct mix mixes[] = {
       task_hold_file}},
 };
 
+/* A late request to delete does harm only if the file has been put again. */
+static const struct mix removals = {"removals", 10, {task_put, task_remove}};
+
 static const struct mix *mix;
 static struct event calm, backup;
 
@@ -146,7 +149,7 @@ static void direct(void *is_over)
 
 void workload_start(bool *is_over)
 {
-    mix = &ANY_OF(mixes);
+    mix = s3_kind && one_in(4) ? &removals : &ANY_OF(mixes);
     trace("workload: %s; TTL %" PRId64 "ms; %zu server(s)", mix->name, world.ttl_ms,
           servers_count());
     calm = (struct event){.fire = on_calm};

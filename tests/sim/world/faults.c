@@ -2,6 +2,7 @@
 
 #include "tests/sim/models/client.h"
 #include "tests/sim/models/server.h"
+#include "tests/sim/models/uploads.h"
 #include "tests/sim/world/tally.h"
 
 enum {
@@ -39,7 +40,7 @@ void faults_begin(void)
     plan.next_step = random_below(plan.mean_steps);
     if (one_in(50))
         return;
-    for (enum fault fault = 0; fault < FAULT_KINDS; fault++)
+    for (enum fault fault = 0; fault < (s3_kind ? FAULT_KINDS : FAULT_HIDDEN_ERROR); fault++)
         if (one_in(2))
             plan.chances[fault] = kinds[fault].chances * ANY_OF(mildness) / 2 + 1;
 }

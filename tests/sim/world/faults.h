@@ -6,7 +6,7 @@
 #include "tests/sim/world/world.h"
 
 /* The number is how many chances the fault gets, in a run of middling violence, for each strike.
- * Those with none strike between any two steps. */
+ * Those with none strike between any two steps. The last two are S3's. */
 #define FAULT_TABLE(X)                                         \
     X(CLIENT_CRASH, 0, "client crashes")                       \
     X(CLIENT_PAUSE, 0, "client pauses")                        \
@@ -26,11 +26,11 @@
     X(REPEATED_CHANGE, 20, "store acts now and again late")    \
     X(UNHEARD_CHANGE, 40, "store acts, but is not heard")      \
     X(EARLY_SUCCESS, 6, "copy succeeds before it is whole")    \
-    X(HIDDEN_ERROR, 10, "completion fails inside a 200")       \
-    X(SLOW_COMPLETION, 6, "completion is slow")                \
     X(BROKEN_STREAM, 20, "stream to or from the store breaks") \
     X(BAD_READ, 10, "read is short or has a wrong byte")       \
-    X(STALE_VIEW, 4, "store shows the past")
+    X(STALE_VIEW, 4, "store shows the past")                   \
+    X(HIDDEN_ERROR, 10, "completion fails inside a 200")       \
+    X(SLOW_COMPLETION, 6, "completion is slow")
 
 enum fault {
 #define X(name, chances, text) FAULT_##name,

@@ -160,7 +160,8 @@ def test_an_upload_that_a_lifecycle_rule_aborted(copyhold, store, put, dies_at, 
     dies_at("complete")
     upload = {"Key": store.key("f"), "UploadId": store.uploads()["f"]}
     store.client.abort_multipart_upload(**store.bucket, **upload)
-    assert "lifecycle" in copyhold("cat", "--wait=0", store.url("f"), code=65).stderr
+    assert copyhold("cat", "--wait=0", store.url("f"), code=65).stdout == ""
+    assert "lifecycle" in copyhold("gc", store.url(), code=65).stderr
     put("new") if way_out == "put" else copyhold(way_out, store.url("f"))
     expected = {"put": (0, "new"), "adopt": (0, "same"), "rm": (66, "")}[way_out]
     assert cat(copyhold, store, code=expected[0]) == expected[1]

@@ -1,6 +1,8 @@
 """Versions in a bucket, and what people do to them with S3's own tools."""
 
 import json
+import os
+from pathlib import Path
 
 import pytest
 from support.cluster import Copyhold, Server, wait_until
@@ -149,3 +151,19 @@ def test_rights_name_a_bucket_of_one_server(copyhold, store, tmp_path):
     copyhold("put", file, store.url("alice/f"), env=alice)
     copyhold("put", file, store.url("bob/f"), env=alice, code=77)
     copyhold("put", file, store.url("alice/f"), env=alice | {"COPYHOLD_S3_NAME": "b"}, code=77)
+
+
+def test_a_server_of_the_first_release_will_do(store, proxy, tmp_path):
+    with Server(tmp_path / "state", build=Path(os.environ["COPYHOLD_RELEASE"]) / "build") as old:
+        ours = Copyhold(old.connect, tmp_path)
+        ours.env |= store.env
+        for version in (1, 2):
+            source = make_file(tmp_path / "model", f"model {version}")
+            ours("publish", store.url("run"), source, "--version", version, "--keep", 1)
+        held = proxy.hold("complete")
+        with source.open() as stdin:
+            killed = ours.start("put", "--ttl=1s", "-", store.url("f"), env=proxy.env, stdin=stdin)
+        held.arrives()
+        killed.kill()
+        assert ours("cat", store.url("f")).stdout == "model 2"
+    assert store.names("run") == [".copyhold", "CURRENT", "v2"]
