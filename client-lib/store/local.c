@@ -287,34 +287,59 @@ bool sink_takes_parts(const struct sink *sink, uint64_t size_bytes)
                            getrlimit(RLIMIT_FSIZE, &limit) == 0 && size_bytes <= limit.rlim_cur);
 }
 
+/* libcurl hands over 16 KiB at a time. Workers that wrote so little would spend their time waiting
+ * for the file's lock. */
+enum { GATHERED_BYTES = 512 * 1024 };
+
 enum status sink_part_start(struct sink_part *part, const struct store_worker *worker,
                             struct error *error)
 {
     part->worker = worker;
+    if (part->sink->path && !(part->gathered = malloc(GATHERED_BYTES)))
+        return error_no_memory(error);
     return digest_start(&part->digest, false, worker->tables, error);
+}
+
+static enum status write_gathered(struct sink_part *part, struct error *error)
+{
+    uint64_t offset = part->offset + part->digest.size_bytes - part->gathered_bytes;
+    for (size_t done = 0; done < part->gathered_bytes;) {
+        ssize_t written =
+            TEMP_FAILURE_RETRY(pwrite(part->sink->fd, part->gathered + done,
+                                      part->gathered_bytes - done, (off_t)(offset + done)));
+        if (written <= 0)
+            return local_write_failed(error, written < 0 ? errno : ENOSPC, part->sink->path);
+        done += (size_t)written;
+    }
+    part->gathered_bytes = 0;
+    return STATUS_OK;
 }
 
 enum status sink_part_write(void *context, const void *bytes, size_t count, struct error *error)
 {
     struct sink_part *part = context;
-    const struct sink *sink = part->sink;
-    uint64_t offset = part->offset + part->digest.size_bytes;
-    for (size_t done = 0; done < count && sink->path;) {
-        ssize_t written = TEMP_FAILURE_RETRY(
-            pwrite(sink->fd, (const char *)bytes + done, count - done, (off_t)(offset + done)));
-        if (written <= 0)
-            return local_write_failed(error, written < 0 ? errno : ENOSPC, sink->path);
-        done += (size_t)written;
+    for (size_t done = 0, some; done < count; done += some) {
+        if (part->gathered_bytes == GATHERED_BYTES && write_gathered(part, error))
+            return error->status;
+        const char *next = (const char *)bytes + done;
+        some = MIN(count - done, GATHERED_BYTES - part->gathered_bytes);
+        if (part->gathered) {
+            memcpy(part->gathered + part->gathered_bytes, next, some);
+            part->gathered_bytes += some;
+        }
+        copy_to_memory(part->sink, part->offset + part->digest.size_bytes, next, some);
+        digest_add(&part->digest, next, some);
+        worker_moved(part->worker, (int64_t)some);
     }
-    copy_to_memory(sink, offset, bytes, count);
-    digest_add(&part->digest, bytes, count);
-    worker_moved(part->worker, (int64_t)count);
     return STATUS_OK;
 }
 
 enum status sink_part_finish(struct sink_part *part, struct error *error)
 {
-    return digest_finish(&part->digest, &part->seal, error);
+    enum status status = write_gathered(part, error);
+    free(part->gathered);
+    part->gathered = NULL;
+    return status ? status : digest_finish(&part->digest, &part->seal, error);
 }
 
 void sink_part_end(struct sink_part *part, bool is_whole)
@@ -324,4 +349,5 @@ void sink_part_end(struct sink_part *part, bool is_whole)
     else
         worker_moved(part->sink->worker, -(int64_t)part->digest.size_bytes);
     digest_free(&part->digest);
+    free(part->gathered);
 }

@@ -88,6 +88,8 @@ struct sink_part {
     const struct store_worker *worker;
     struct digest digest;
     struct seal seal;
+    char *gathered; /* The last bytes of `digest`, which are still to be written. */
+    size_t gathered_bytes;
 };
 
 bool sink_takes_parts(const struct sink *sink, uint64_t size_bytes);

@@ -68,6 +68,9 @@ class S3Server:
                 subprocess.Popen(list(map(str, command)), stdout=log, stderr=log, cwd=self.home)
             )
 
+    def admit_reader(self):
+        """Lets READER_KEY read BUCKET, where its identity does not say so."""
+
     def is_ready(self):
         assert all(each.poll() is None for each in self.processes), (self.home / "log").read_text()
         with contextlib.suppress(
@@ -75,6 +78,7 @@ class S3Server:
         ):
             if not self.client.list_buckets().get("Buckets"):
                 self.client.create_bucket(Bucket=BUCKET)
+            self.admit_reader()
             self.client.put_object(Bucket=BUCKET, Key="ready", Body=bytes(100_000))
             return True
         return False
@@ -173,6 +177,16 @@ class Ceph(S3Server):
             self.run("radosgw-admin", "user", "create", *names, f"--secret={secret}")
         # No manager runs, and telemetry is one of its modules.
         self.spawn("radosgw", "-c", "ceph.conf", "-f")
+
+    def admit_reader(self):
+        grant = {
+            "Effect": "Allow",
+            "Principal": {"AWS": [f"arn:aws:iam:::user/{READER_KEY}"]},
+            "Action": ["s3:GetObject", "s3:ListBucket"],
+            "Resource": [f"arn:aws:s3:::{BUCKET}", f"arn:aws:s3:::{BUCKET}/*"],
+        }
+        policy = json.dumps({"Version": "2012-10-17", "Statement": [grant]})
+        self.client.put_bucket_policy(Bucket=BUCKET, Policy=policy)
 
     def collect_garbage(self):
         self.run("radosgw-admin", "gc", "process", "--include-all")

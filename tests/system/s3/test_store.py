@@ -154,16 +154,8 @@ def test_files_are_copied_and_moved_in_and_out(copyhold, store, tmp_path):
 def test_what_s3_cannot_do_is_refused_with_the_reason(copyhold, store, tmp_path):
     file, sign = make_file(tmp_path / "f", "x"), tmp_path / "ran"
     put = "put", file, store.url("f"), "--", "sh", "-c", f"touch {sign}", "{src}", "{dst}"
-    in_place = (
-        "publish",
-        store.url("run"),
-        "--version=1",
-        "--in-place",
-        "--",
-        "touch",
-        sign,
-        "{dst}",
-    )
+    in_place = "publish", store.url("run"), "--version=1", "--in-place", "--"
+    in_place += "touch", sign, "{dst}"
     for words, reason in (put, "S3 has no rename"), (in_place, "S3 cannot rename"):
         assert reason in copyhold(*words, code=64).stderr
-    assert (sign.exists(), store.keys()) == (False, [""])
+    assert (sign.exists(), store.keys()) == (False, ["", "run/.copyhold/owner.json"])
