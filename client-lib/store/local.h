@@ -95,7 +95,7 @@ struct sink_part {
 bool sink_takes_parts(const struct sink *sink, uint64_t size_bytes);
 enum status sink_part_start(struct sink_part *part, const struct store_worker *worker,
                             struct error *error);
-enum status sink_part_write(void *part, const void *bytes, size_t count, struct error *error);
+enum status sink_part_write(void *context, const void *bytes, size_t count, struct error *error);
 enum status sink_part_finish(struct sink_part *part, struct error *error);
 
 /* For each part in order, on the sink's own thread: adds it to the sink's seal, or retracts it. */

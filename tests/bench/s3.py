@@ -1,4 +1,4 @@
-"""Seconds to put and get 1 GiB, and 1,000 files of 4 KiB, on real S3 servers, beside rclone and s5cmd.
+"""Seconds to put and get 1 GiB, and 1,000 files of 4 KiB, on S3, beside rclone and s5cmd.
 
 The goal for 1 GiB is 0.9 of the fastest. S3_SERVERS picks the servers.
 """

@@ -5,6 +5,7 @@
 #include "tests/sim/promises/promises.h"
 #include "tests/sim/world/faults.h"
 
+#include <assert.h>
 #include <string.h>
 
 struct latecomer {
@@ -156,10 +157,11 @@ static enum store_move_outcome change(const struct operation *operation)
         become(name, STORE_FILE, operation->content, operation->stays_open);
         break;
     case OPERATION_DELETE:
-        for (; name; name = name_after(name, operation->name))
-            if (exists(name))
-                become(name, STORE_MISSING, NULL, false);
-        drop_empty_prefixes(operation->name->parent);
+        assert(name);
+        for (struct name *each = name; each; each = name_after(each, name))
+            if (exists(each))
+                become(each, STORE_MISSING, NULL, false);
+        drop_empty_prefixes(name->parent);
         break;
     case OPERATION_PRUNE:
         if (is_empty_folder(name))

@@ -278,6 +278,11 @@ enum status store_inspect(struct store *store, struct store_object *objects, siz
         const struct name *name = name_of(object->path);
         store_travel(name);
         const struct state *state = name->state;
+        if (fault_strikes(
+                FAULT_WRITER_PAUSE)) { /* The answer is then out of date when it is read. */
+            client_pause(store->client);
+            store_travel(name);
+        }
         *object = (struct store_object){object->path};
         if (!state->content)
             continue;

@@ -1,4 +1,4 @@
-"""Settings and keys, from where AWS's command line takes them. Each source is a mock on loopback."""
+"""Settings and keys, from where AWS's command line takes them. Each source is a local mock."""
 
 import datetime
 import itertools
@@ -170,11 +170,12 @@ def source_env(kind, issuer, home, tmp_path):
     token = str(make_file(tmp_path / "token", "secret-identity\n"))
     fetch = "import sys, urllib.request as r; print(r.urlopen(sys.argv[1]).read().decode())"
     role = "role_arn = arn:aws:iam::1:role/a\n"
+    process = f"\"/usr/bin/python3\" -c '{fetch}' {issuer.url}/process"
     sts = {"AWS_ENDPOINT_URL_STS": issuer.url}
     instance = {"AWS_EC2_METADATA_DISABLED": "", "AWS_EC2_METADATA_SERVICE_ENDPOINT": issuer.url}
     config, env, sign = {
         "process": (
-            f"[default]\ncredential_process = \"/usr/bin/python3\" -c '{fetch}' {issuer.url}/process",
+            f"[default]\ncredential_process = {process}",
             {},
             "/process",
         ),

@@ -6,11 +6,12 @@ import random
 import subprocess
 import zipfile
 
-import copyhold as ch
 import fsspec
 import pytest
-from copyhold.fsspec import S3FileSystem
 from support.cluster import wait_until
+
+import copyhold as ch
+from copyhold.fsspec import S3FileSystem
 
 MIB = 1 << 20
 CONTENT = random.Random(0).randbytes(35 * MIB)

@@ -2,9 +2,10 @@
 
 import sys
 
-import copyhold.torch
 import torch
 import torch.distributed.checkpoint as dcp
+
+import copyhold.torch
 
 url = sys.argv[1]
 state = {"weights": torch.zeros(5_000_000)}
