@@ -181,7 +181,8 @@ static enum status check_fence(struct guard *guard, const struct change *change)
 static enum status remove_objects(struct guard *guard, const struct store_object *objects,
                                   size_t count)
 {
-    int64_t expires_ms = clock_now_ms() + store_removal_timing(guard->store).expiry_ms;
+    struct removal_timing timing = store_removal_timing(guard->store);
+    int64_t expires_ms = clock_now_ms() + timing.expiry_ms;
     enum status status = guard_check_leases(guard);
     return status ? status
                   : store_remove_objects(guard->store, objects, count, expires_ms, &guard->error);

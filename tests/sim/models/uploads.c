@@ -278,11 +278,6 @@ enum status store_inspect(struct store *store, struct store_object *objects, siz
         const struct name *name = name_of(object->path);
         store_travel(name);
         const struct state *state = name->state;
-        if (fault_strikes(
-                FAULT_WRITER_PAUSE)) { /* The answer is then out of date when it is read. */
-            client_pause(store->client);
-            store_travel(name);
-        }
         *object = (struct store_object){object->path};
         if (!state->content)
             continue;
@@ -312,9 +307,13 @@ enum status store_remove_objects(struct store *store, const struct store_object 
     return status;
 }
 
-/* The margin covers the drift between two clients' clocks. */
+/* The margin covers the drift between two clients' clocks. A client asks just before it dates a
+ * removal, which is the worst moment to be paused. */
 struct removal_timing store_removal_timing(const struct store *store)
 {
-    (void)store;
+    if (fault_strikes(FAULT_WRITER_PAUSE)) {
+        client_pause(store->client);
+        fiber_sleep(1);
+    }
     return (struct removal_timing){expiry_ms, expiry_ms / 8};
 }
