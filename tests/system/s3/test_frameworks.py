@@ -1,4 +1,4 @@
-"""Real trainers that are killed while they save, after a commit and before its upload shows."""
+"""Real trainers. Some are killed while they save, after a commit and before its upload shows."""
 
 import contextlib
 import os
@@ -20,15 +20,27 @@ def await_no_leases(copyhold):
     wait_until(lambda: not copyhold.json("leases")["leases"], "the leases of the dead to end")
 
 
-def test_a_torch_checkpoint_survives_a_killed_writer(copyhold, store, proxy):
+@pytest.fixture
+def train(copyhold, store, proxy, tmp_path):
     search_path = f"{BINDING_ENV['PYTHONPATH']}:{BUILD / 'installed'}"
     env = BINDING_ENV | proxy.env | {"PYTHONPATH": search_path}
     python = Path(os.environ["COPYHOLD_FRAMEWORKS"]) / "bin" / "python"
 
-    def train():
-        trainer = Path(__file__).with_name("torch_trainer.py")
-        return copyhold.start(trainer, store.url(), program=python, env=env)
+    def start(trainer="torch_trainer.py"):
+        script = Path(__file__).with_name(trainer)
+        return copyhold.start(script, store.url(), program=python, env=env, cwd=tmp_path)
 
+    return start
+
+
+@pytest.mark.exhaustive
+def test_the_other_helpers_save_and_resume(store, train):
+    train("helpers_trainer.py").ends()
+    assert store.names() == ["by-url", "folders", "lightning", "torch"]
+    assert (store.names("lightning"), store.uploads()) == ([".copyhold", "CURRENT", "v4"], {})
+
+
+def test_a_torch_checkpoint_survives_a_killed_writer(copyhold, store, proxy, train):
     assert train().ends().out() == "0\n"
     held = proxy.hold("complete", ".distcp")
     killed = train()

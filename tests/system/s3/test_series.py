@@ -36,6 +36,24 @@ def test_boto3_reads_what_is_published_and_kept(copyhold, store, publish, tmp_pa
     assert (store.keys(), store.uploads()) == ([""], {})
 
 
+def test_a_series_is_watched_followed_and_reported(copyhold, store, publish):
+    run = store.url("run")
+    publish(1)
+    watch = copyhold.start("watch", run, "--count", 2)
+    watch.says("1")
+    publish(2)
+    assert watch.ends().out() == "1\n2\n"
+    assert copyhold("follow", run, "--count", 1, "--", "echo", "{version}").stdout == "2\n"
+    name = store.key("run")
+    assert name in copyhold("series", store.url()).stdout
+    assert name in copyhold("history", run).stdout
+    assert name in copyhold("lock", run, "--", *copyhold.command(["why", run], None)).stdout
+    assert copyhold("read", f"{run}/v2/model", "--", "echo", "proved").stdout == "proved\n"
+    copyhold("forget", run)
+    assert name not in copyhold("series", store.url()).stdout
+    assert store.lasting("run/v2/model") == b"model 2"
+
+
 def test_a_pinned_version_is_not_deleted(copyhold, store, publish):
     publish(1)
     holder = copyhold.start("pin", store.url("run"), "--", "sh", "-c", "echo held; sleep 600")
