@@ -21,9 +21,9 @@ struct s3_bucket {
      */
     _Atomic int64_t clock_offset_ms;
     _Atomic bool knows_clock;
-    /* SeaweedFS is a filesystem, and lists a folder for some minutes after its last file has gone.
-     */
-    _Atomic bool lists_emptied_folders;
+    /* Whether it is known to be AWS or Ceph. Any other may be a filesystem, as SeaweedFS is, which
+     * lists a folder for some minutes after its last file has gone. See also listing.c. */
+    _Atomic bool has_only_keys;
 
     pthread_mutex_t mutex; /* Guards the next five. It is held while the keys are renewed. */
     char region[AWS_REGION_BYTES];
@@ -116,9 +116,11 @@ struct s3_listing {
     size_t most_pages;  /* Or 0. */
     enum status (*visit)(void *context, const struct s3_listed *listed, struct error *error);
     void *context;
-    bool is_cut_short; /* Out: there are more pages. */
+    const bool *is_enough; /* Or NULL. Once `visit` has set it, no more pages are asked for. */
+    bool is_cut_short;     /* Out: there are more pages. */
 };
 
+/* The keys beneath each folder are visited together. */
 enum status s3_list(const struct s3_channel *channel, struct s3_listing *listing,
                     struct error *error);
 

@@ -129,6 +129,42 @@ static enum status try_late_removal(const struct examination *exam, struct store
     return status;
 }
 
+static enum status count_key(void *count, const struct s3_listed *listed, struct error *error)
+{
+    (void)listed, (void)error;
+    ++*(int *)count;
+    return STATUS_OK;
+}
+
+/* Deleted keys come first, and take up several pages if the server counts them. */
+static enum status try_listing(const struct examination *exam)
+{
+    enum { DELETED = 6, KEPT = 2 };
+    const struct s3_channel *channel = &exam->channel;
+    struct buffer path = {0};
+    struct s3_body nothing = {""};
+    enum status status = s3_hash_body(&nothing, NULL, channel->worker->deadline, exam->error);
+    for (int i = 0; i < DELETED + KEPT && !status; i++) {
+        buffer_consume(&path, path.length);
+        buffer_printf(&path, "%ss/%d%s", exam->path, i, i < DELETED / 2 ? "/deep" : "");
+        struct s3_request put = {"write", "PUT", path.bytes, .body = &nothing};
+        status = path.failed ? error_no_memory(exam->error) : s3_do(channel, &put, exam->error);
+        if (!status && i < DELETED)
+            status = s3_remove_key(channel, path.bytes, NULL, NEVER_EXPIRES, exam->error);
+    }
+    int count = 0;
+    if (!status) {
+        strrchr(path.bytes, '/')[1] = '\0';
+        struct s3_listing listing = {path.bytes, false, 1, 0, count_key, &count};
+        status = s3_list(channel, &listing, exam->error);
+    }
+    buffer_free(&path);
+    if (!status)
+        require(exam, "listing", count == KEPT, "a listing has just the keys that are there",
+                "a listing is wrong after deletions, as SeaweedFS's is in a versioned bucket");
+    return status;
+}
+
 /* ---- The bucket's settings ---- */
 
 struct rule_reader {
@@ -262,6 +298,8 @@ enum status s3_examine(struct store *store, const char *folder, const char *scra
         status = try_late_completion(&exam, &found);
     if (!status)
         status = try_late_removal(&exam, &found);
+    if (!status)
+        status = try_listing(&exam);
     if (!status)
         status = read_rules(&exam);
     if (!status)

@@ -1,9 +1,16 @@
-/* ListObjectsV2, page by page. */
+/* ListObjectsV2, page by page.
+ *
+ * SeaweedFS reads only a page's worth of each directory, and emptied directories use that up
+ * without showing. So its listing of a whole tree leaves keys out, and does not say so. With a
+ * delimiter they do show, and the pages are right. A proxy can hide which server answers, so a tree
+ * is walked folder by folder on every server that is not known to have only keys. */
 #include "client-lib/store/http/url.h"
 #include "client-lib/store/s3/bucket.h"
 #include "client-lib/store/s3/xml.h"
 #include "proto/common/text.h"
 
+#include <assert.h>
+#include <stdlib.h>
 #include <string.h>
 
 enum { TOKEN_BYTES = 4096 };
@@ -113,16 +120,21 @@ static enum status list_page(const struct s3_channel *channel, const struct s3_l
     return status;
 }
 
+static bool has_enough(const struct s3_listing *listing)
+{
+    return listing->is_enough && *listing->is_enough;
+}
+
 /* A page may have few keys or none, and still not be the last. */
-enum status s3_list(const struct s3_channel *channel, struct s3_listing *listing,
-                    struct error *error)
+static enum status list_pages(const struct s3_channel *channel, struct s3_listing *listing,
+                              struct error *error)
 {
     char token[TOKEN_BYTES] = "";
     for (size_t pages = 1;; pages++) {
         struct page_facts facts = {0};
         enum status status = list_page(channel, listing, token, &facts, error);
         listing->is_cut_short = strcmp(facts.is_truncated, "true") == 0;
-        if (status || !listing->is_cut_short || pages == listing->most_pages)
+        if (status || !listing->is_cut_short || pages == listing->most_pages || has_enough(listing))
             return status;
         if (!*facts.next || strcmp(facts.next, token) == 0)
             return error_set(
@@ -132,4 +144,46 @@ enum status s3_list(const struct s3_channel *channel, struct s3_listing *listing
                 listing->prefix);
         memcpy(token, facts.next, sizeof token);
     }
+}
+
+struct tree_walk {
+    const struct s3_listing *tree;
+    const char *folder;       /* The prefix that is being listed. */
+    struct path_list waiting; /* The last one is next, so a folder's keys come together. */
+};
+
+static enum status visit_or_put_off(void *context, const struct s3_listed *listed,
+                                    struct error *error)
+{
+    struct tree_walk *walk = context;
+    size_t length = strlen(listed->path);
+    if (listed->path[length - 1] == '/' && length > strlen(walk->folder))
+        return path_list_add(&walk->waiting, listed->path, length, error);
+    return walk->tree->visit(walk->tree->context, listed, error);
+}
+
+static enum status walk_tree(const struct s3_channel *channel, const struct s3_listing *tree,
+                             struct error *error)
+{
+    struct tree_walk walk = {tree};
+    enum status status = path_list_add(&walk.waiting, tree->prefix, strlen(tree->prefix), error);
+    while (!status && walk.waiting.count > 0 && !has_enough(tree)) {
+        walk.folder = walk.waiting.paths[--walk.waiting.count];
+        struct s3_listing level = {walk.folder,      true,
+                                   tree->page_keys,  .visit = visit_or_put_off,
+                                   .context = &walk, .is_enough = tree->is_enough};
+        status = list_pages(channel, &level, error);
+        free((char *)walk.folder);
+    }
+    path_list_free(&walk.waiting);
+    return status;
+}
+
+enum status s3_list(const struct s3_channel *channel, struct s3_listing *listing,
+                    struct error *error)
+{
+    assert(listing->is_delimited || !listing->most_pages);
+    return listing->is_delimited || channel->bucket->has_only_keys
+               ? list_pages(channel, listing, error)
+               : walk_tree(channel, listing, error);
 }

@@ -52,16 +52,14 @@ static enum status look_inside(const struct s3_channel *channel, const char *fol
                                struct folder_contents *contents, struct error *error)
 {
     *contents = (struct folder_contents){marker_of(folder)};
-    struct s3_listing listing = {contents->marker, false, 2, 1, note_contents, contents};
-    enum status status =
-        contents->marker ? s3_list(channel, &listing, error) : error_no_memory(error);
-    if (status || contents->has_others || !listing.is_cut_short)
-        return status;
-    /* In a versioned bucket a page can be empty, after many objects were deleted. */
-    listing.page_keys = 0;
-    for (; !status && !contents->has_others && listing.is_cut_short; listing.most_pages *= 2)
-        status = s3_list(channel, &listing, error);
-    return status;
+    /* A walk may have to pass many emptied folders, so it takes whole pages. */
+    struct s3_listing listing = {contents->marker,
+                                 false,
+                                 channel->bucket->has_only_keys ? FEW_KEYS : 0,
+                                 .visit = note_contents,
+                                 .context = contents,
+                                 .is_enough = &contents->has_others};
+    return contents->marker ? s3_list(channel, &listing, error) : error_no_memory(error);
 }
 
 static enum status is_folder(const struct s3_channel *channel, const char *path, bool *is,
@@ -109,16 +107,13 @@ enum status s3_look_up(const struct s3_channel *channel, struct store_entry *ent
     if (entry->kind == STORE_FOLDER)
         return STATUS_OK;
     struct name_search search = {entry};
-    struct s3_listing listing = {entry->path, true, FEW_KEYS, 1, note_if_named, &search};
+    struct s3_listing listing = {entry->path,         true, FEW_KEYS, 0, note_if_named, &search,
+                                 &search.has_seen_any};
     enum status status = s3_list(channel, &listing, error);
-    while (!status && listing.is_cut_short && !search.has_seen_any) {
-        listing.most_pages *= 2;
-        status = s3_list(channel, &listing, error);
-    }
     /* A policy for all beneath "run/" does not allow the prefix "run". */
     bool is_in_doubt = status == STATUS_DENIED ||
                        (entry->kind == STORE_MISSING && listing.is_cut_short) ||
-                       (entry->kind == STORE_FOLDER && channel->bucket->lists_emptied_folders);
+                       (entry->kind == STORE_FOLDER && !channel->bucket->has_only_keys);
     if (!is_in_doubt || (status && status != STATUS_DENIED))
         return status;
     bool is_there;
@@ -186,6 +181,9 @@ static enum status list_siblings(const struct s3_channel *channel, struct siblin
         common++;
     while ((first[common] & 0xC0) == 0x80) /* A prefix must be UTF-8 too. */
         common--;
+    /* SeaweedFS finds its second page only if the prefix is a folder's. */
+    if (!channel->bucket->has_only_keys)
+        common = (size_t)(path_name(first) - first);
     char *prefix = strndup(first, common);
     struct s3_listing listing = {prefix,       true, 0, group->count / LOOKUPS_A_PAGE,
                                  note_sibling, group};
@@ -272,8 +270,7 @@ static enum status visit_start(const struct folder_listing *folder, const char *
     entry.path = start;
     bool is_there = true;
     enum status status = STATUS_OK;
-    if (entry.kind == STORE_FOLDER && !folder->recursive &&
-        folder->channel->bucket->lists_emptied_folders)
+    if (entry.kind == STORE_FOLDER && !folder->recursive && !folder->channel->bucket->has_only_keys)
         status = is_folder(folder->channel, start, &is_there, error);
     if (!status && is_there)
         status = folder->visit(folder->context, &entry, error);
@@ -362,18 +359,21 @@ static enum status delete_key(const struct s3_channel *channel, void *paths, siz
                          error);
 }
 
-struct doomed_keys {
-    const char *top;
-    struct path_list paths;
-};
-
-static enum status note_doomed(void *context, const struct s3_listed *listed, struct error *error)
+static enum status note_doomed(void *doomed, const struct s3_listed *listed, struct error *error)
 {
-    struct doomed_keys *doomed = context;
-    char after = listed->path[strlen(doomed->top)];
-    return after && after != '/'
-               ? STATUS_OK
-               : path_list_add(&doomed->paths, listed->path, strlen(listed->path), error);
+    return path_list_add(doomed, listed->path, strlen(listed->path), error);
+}
+
+static enum status find_doomed(const struct s3_channel *channel, const struct store_entry *entry,
+                               struct path_list *doomed, struct error *error)
+{
+    if (entry->kind == STORE_FILE)
+        return path_list_add(doomed, entry->path, strlen(entry->path), error);
+    char *marker = marker_of(entry->path);
+    struct s3_listing listing = {marker, .visit = note_doomed, .context = doomed};
+    enum status status = marker ? s3_list(channel, &listing, error) : error_no_memory(error);
+    free(marker);
+    return status;
 }
 
 static enum status delete_seen(struct store *store, const struct store_entry *entries, size_t count,
@@ -381,16 +381,14 @@ static enum status delete_seen(struct store *store, const struct store_entry *en
 {
     struct store_worker caller = worker_inline(&store->settings);
     struct s3_channel channel = channel_of(bucket_of(store), &caller);
-    struct doomed_keys doomed = {0};
+    struct path_list doomed = {0};
     enum status status = STATUS_OK;
-    for (size_t i = 0; i < count && !status; i++) {
-        doomed.top = entries[i].path;
-        struct s3_listing listing = {doomed.top, .visit = note_doomed, .context = &doomed};
-        status = entries[i].kind == STORE_MISSING ? STATUS_OK : s3_list(&channel, &listing, error);
-    }
+    for (size_t i = 0; i < count && !status; i++)
+        if (entries[i].kind != STORE_MISSING)
+            status = find_doomed(&channel, &entries[i], &doomed, error);
     if (!status)
-        status = bucket_run(store, delete_key, doomed.paths.paths, doomed.paths.count, error);
-    path_list_free(&doomed.paths);
+        status = bucket_run(store, delete_key, doomed.paths, doomed.count, error);
+    path_list_free(&doomed);
     return bucket_end(channel.bucket, status);
 }
 

@@ -18,6 +18,8 @@
 #include <time.h>
 #include <unistd.h>
 
+#define CEPH_ID_START "tx000"
+
 enum {
     RENEW_EARLY_MS = 5 * 60 * 1000,
     RENEW_AGAIN_MS = 1000,
@@ -251,8 +253,9 @@ static void learn_from(struct s3_bucket *bucket, const struct s3_request *reques
         bucket->clock_offset_ms = date_s * 1000 - clock_now_ms();
         bucket->knows_clock = true;
     }
-    if (strncmp(http_header(reply, "Server:"), "SeaweedFS", strlen("SeaweedFS")) == 0)
-        bucket->lists_emptied_folders = true;
+    if (strcmp(http_header(reply, "Server:"), "AmazonS3") == 0 ||
+        strncmp(http_header(reply, "x-amz-request-id:"), CEPH_ID_START, strlen(CEPH_ID_START)) == 0)
+        bucket->has_only_keys = true;
 }
 
 static enum status read_error(struct s3_attempt *attempt, const struct http_reply *reply,

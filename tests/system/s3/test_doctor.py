@@ -25,7 +25,7 @@ def own_bucket(s3_server):
 
 def test_the_real_server_is_fit(copyhold, store):
     found = results(copyhold, store)
-    trials = ["checksum", "visible", "fencing", "removal", "rules", "versions", "store"]
+    trials = ["checksum", "visible", "fencing", "removal", "listing", "rules", "versions", "store"]
     assert [found[name] for name in trials] == ["ok"] * len(trials)
     assert (store.keys(), store.uploads()) == ([""], {})
 
@@ -82,7 +82,9 @@ def test_lifecycle_rules_and_versioning_are_warned_of(copyhold, own_bucket, prox
     own_bucket.client.put_bucket_versioning(
         **own_bucket.bucket, VersioningConfiguration={"Status": "Enabled"}
     )
-    said = copyhold("doctor", own_bucket.url(), env=proxy.env).stdout
+    is_fit = isinstance(own_bucket.server, Ceph)
+    said = copyhold("doctor", own_bucket.url(), env=proxy.env, code=0 if is_fit else 78).stdout
+    assert re.findall(r"(\w+) +failed", said) == ([] if is_fit else ["listing"])
     assert re.findall(r'warning .* rule "(\w+)"', said) == ["aged", "hasty"]
     assert "frees no room" in said
 

@@ -29,6 +29,7 @@ from e2e.test_store_streams import (  # noqa: F401
     test_open_streams_are_not_disturbed,
     test_streams_that_are_given_up_leave_the_store_usable,
 )
+from support.s3_servers import Ceph
 from support.stores import AWKWARD_NAMES
 from support.trees import make_file, make_tree, read_tree
 
@@ -73,6 +74,39 @@ def test_many_names_are_looked_up_by_one_listing(store, tool):
         store.write(name, b"x")
     kinds = column(tool.stat(*(store.path(f"é{n}") for n in [*range(40), 0])), "kind")
     assert kinds == ["file", "folder", *["file", "missing"] * 19, "file"]
+
+
+def test_many_names_are_found_on_later_pages(store, proxy):
+    names = [f"tensor-{number}" for number in range(64)]
+    for name in names:
+        store.write(name, b"x")
+    proxy.on("list", lambda x: proxy.forward_signed(x, **{"max-keys": 20}), times=999)
+    with store.tool(env=store.env | proxy.env) as paged:
+        assert column(paged.stat(*map(store.path, names)), "kind") == ["file"] * len(names)
+    assert proxy.count("list") >= 4
+
+
+@pytest.mark.parametrize("page_keys", [2, 1000])
+def test_emptied_folders_hide_no_files(copyhold, store, proxy, tmp_path, page_keys):
+    """Each staging folder leaves one, and SeaweedFS counts them against a page."""
+    files = {"z": "1", "m/z": "2", "m/y/z": "3"}
+    for name in (f"{folder}{number}/x" for folder in ("", "m/") for number in range(6)):
+        store.write(f"tree/{name}", b"")
+        store.client.delete_object(**store.bucket, Key=store.key(f"tree/{name}"))
+    for name, text in files.items():
+        store.write(f"tree/{name}", text.encode())
+
+    def as_a_gateway_does(request):
+        most = min(int(request.query.get("max-keys", page_keys)), page_keys)
+        reply = proxy.forward_signed(request, **{"max-keys": most})
+        reply.headers["server"] = "nginx"
+        return reply
+
+    proxy.on("list", as_a_gateway_does, times=9999)
+    copyhold("mv", store.url("tree"), tmp_path / "moved", env=proxy.env)
+    assert (read_tree(tmp_path / "moved"), store.keys()) == (files, [""])
+    if isinstance(store.server, Ceph):  # It has only keys, so it need not be walked.
+        assert any(x.kind == "list" and "delimiter" not in x.query for x in proxy.seen)
 
 
 def test_awkward_names_are_ordinary_keys(copyhold, store, tmp_path):
@@ -124,7 +158,7 @@ def test_keys_that_cannot_be_files_are_named_and_not_left_out(copyhold, store, p
         def act(request):
             reply = proxy.forward(request)
             entry = f"<Contents><Key>{store.key(key)}</Key><Size>1</Size></Contents></ListB"
-            if "delimiter" not in request.query and "max-keys" not in request.query:
+            if request.query["prefix"] == store.key("t") + "/" and "max-keys" not in request.query:
                 reply.body = reply.body.replace(b"</ListB", entry.encode())
             return reply
 
