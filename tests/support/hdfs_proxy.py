@@ -69,7 +69,9 @@ class Request:
         hdfs, length = self.proxy.hdfs, {"Content-Length": str(len(self.body))}
         address = self.query.get("via", hdfs.web_addresses[self.proxy.namenode])
         with contextlib.closing(hdfs.connect(address)) as connection:
-            connection.request(self.method, self.target, halves(), length)
+            # A DataNode that refuses answers at once, and hangs up on the rest of the body.
+            with contextlib.suppress(BrokenPipeError, ConnectionResetError):
+                connection.request(self.method, self.target, halves(), length)
             answer = connection.getresponse()
             reply = Reply(answer.status, answer.read())
         if cookie := answer.headers["Set-Cookie"]:
