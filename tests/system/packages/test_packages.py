@@ -95,6 +95,6 @@ def test_the_debian_packages_work_together(debs, copyhold, tmp_path):
         "import copyhold, importlib.metadata as m; copyhold.put_bytes(b'hi', 'file');"
         "print(len(m.distribution('copyhold').entry_points))"
     )
-    assert copyhold("-c", script, program=sys.executable, env=env, cwd=tmp_path).stdout == "5\n"
+    assert copyhold("-c", script, program=sys.executable, env=env, cwd=tmp_path).stdout == "6\n"
     got = copyhold("get", "--sealed", tmp_path / "file", "-", program=tmp_path / "usr/bin/copyhold")
     assert got.stdout == "hi"
