@@ -8,10 +8,21 @@
 #include "client-lib/store/s3/parts.h"
 #include "proto/common/text.h"
 
+#include <openssl/provider.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
 #include <unistd.h>
+
+/* OpenSSL also calls an algorithm unsupported if it lacked the memory to load it. */
+static enum status md5_failed(struct error *error)
+{
+    if (!EVP_default_properties_is_fips_enabled(NULL) && !OSSL_PROVIDER_available(NULL, "fips"))
+        return error_no_memory(error);
+    return error_set(error, STATUS_CONFIG,
+                     "in FIPS mode OpenSSL will not compute the MD5 by which S3 checks a part; set "
+                     "OPENSSL_CONF to a configuration that allows it");
+}
 
 enum status s3_hash_body(struct s3_body *body, struct digest *digest,
                          const struct deadline *deadline, struct error *error)
@@ -30,9 +41,7 @@ enum status s3_hash_body(struct s3_body *body, struct digest *digest,
         is_hashed = !status && EVP_DigestUpdate(md5, chunk, count);
     }
     if (!status && !(is_hashed && EVP_DigestFinal_ex(md5, body->md5, NULL)))
-        status = error_set(error, STATUS_CONFIG,
-                           "OpenSSL will not compute the MD5 by which S3 checks a part, as in FIPS "
-                           "mode; set OPENSSL_CONF to a configuration that allows it");
+        status = md5_failed(error);
     EVP_MD_CTX_free(md5);
     free(chunk);
     return status;
