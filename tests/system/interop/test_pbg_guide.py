@@ -18,7 +18,7 @@ def example(needs, folder):
 @pytest.mark.exhaustive
 def test_the_page_works_as_written(site, tmp_path):
     (store := tmp_path / "store").mkdir()
-    config = example("PyTorch-BigGraph, and HDFS or SFTP.", store)
+    config = example("PyTorch-BigGraph, and HDFS, S3 or SFTP.", store)
     config = config.replace("# The rest is as before.", f"**{SETTINGS}")
     (tmp_path / "config.py").write_text(config + SMALL_BUCKETS)
     plant_edges(tmp_path / "edges.tsv", 4000)
