@@ -68,6 +68,12 @@ struct s3_body {
     uint8_t md5[16];
 };
 
+/* What the store last said to a request, for a caller to whom the result says too little. */
+struct s3_answer {
+    long number;   /* The HTTP status, or 0 if no whole reply came. */
+    char code[64]; /* Such as "NoSuchUpload", or "". */
+};
+
 struct s3_request {
     const char *verb; /* For messages: "cannot <verb> s3://bucket/path". */
     const char *method;
@@ -80,6 +86,7 @@ struct s3_request {
     int64_t expires_ms;  /* If not 0, the store refuses it after this time of clock_now_ms(). */
     int64_t held_up_s;   /* For a trial: it is signed as if it had been so long on its way. */
     bool tries_once;     /* It is sent again only if the store is known to have refused it. */
+    struct s3_answer *answer; /* Out, or NULL. */
 };
 
 /* Sends the request until it has an answer, or the wait for the store runs out. A download that
@@ -170,7 +177,7 @@ enum status s3_hash_body(struct s3_body *body, struct digest *digest,
 /* Sends one part of the file's upload, or the whole of a file that has none. */
 enum status s3_send_part(const struct s3_channel *channel, const struct store_file *file,
                          unsigned number, const struct s3_body *body, char etag[ETAG_BYTES],
-                         struct error *error);
+                         bool *is_aborted, struct error *error);
 store_files_operation s3_upload;
 
 /* ---- fetch.c ---- */

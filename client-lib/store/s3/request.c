@@ -383,6 +383,10 @@ static enum status try_once(struct s3_attempt *attempt, struct http_reply *reply
         learn_from(bucket, request, reply);
         status = read_error(attempt, reply, error);
     }
+    if (request->answer) {
+        request->answer->number = status ? 0 : reply->status;
+        text_format(request->answer->code, sizeof request->answer->code, "%s", attempt->code);
+    }
     if (!status && (reply->status / 100 != 2 || *attempt->code))
         status = explain(attempt, reply->status, error);
     /* A gateway that reports a timeout may still be waiting for the server behind it. */

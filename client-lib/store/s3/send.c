@@ -60,7 +60,7 @@ static bool shows_damage(const struct http_reply *reply, const struct s3_body *b
 
 enum status s3_send_part(const struct s3_channel *channel, const struct store_file *file,
                          unsigned number, const struct s3_body *body, char etag[ETAG_BYTES],
-                         struct error *error)
+                         bool *is_aborted, struct error *error)
 {
     struct buffer query = {0};
     if (file->upload.id) {
@@ -75,7 +75,8 @@ enum status s3_send_part(const struct s3_channel *channel, const struct store_fi
         (!s3_read_etag(http_header(&reply, "ETag:"), etag) || shows_damage(&reply, body, etag)))
         status = error_set(error, STATUS_INCOMPLETE, "part %u of s3://%s%s arrived damaged", number,
                            channel->bucket->name, file->path);
-    if (status == STATUS_ABSENT)
+    *is_aborted = status == STATUS_ABSENT;
+    if (*is_aborted)
         status = error_set(error, STATUS_INCOMPLETE, "someone has aborted the upload of s3://%s%s",
                            channel->bucket->name, file->path);
     http_reply_free(&reply);
@@ -86,6 +87,7 @@ enum status s3_send_part(const struct s3_channel *channel, const struct store_fi
 struct sent_part {
     struct seal seal;
     char etag[ETAG_BYTES]; /* "" until it has arrived. */
+    bool is_aborted;
 };
 
 struct file_sending {
@@ -115,7 +117,7 @@ static enum status send_part(const struct s3_channel *channel, void *context, si
     digest_free(&digest);
     return status ? status
                   : s3_send_part(channel, sending->file, (unsigned)index + 1, &body, part->etag,
-                                 error);
+                                 &part->is_aborted, error);
 }
 
 static enum status send_parts(const struct s3_channel *channel, struct file_sending *sending,
@@ -167,10 +169,13 @@ static enum status seal_parts(const struct s3_channel *channel, struct file_send
 static enum status give_up(const struct s3_channel *channel, struct file_sending *sending,
                            struct error *error)
 {
-    for (size_t i = 0; i < sending->count; i++)
-        if (*sending->parts[i].etag)
-            worker_moved(channel->worker, -(int64_t)sending->parts[i].seal.size_bytes);
-    bool is_aborted = strstr(error->message, "has aborted");
+    bool is_aborted = false;
+    for (size_t i = 0; i < sending->count; i++) {
+        const struct sent_part *part = &sending->parts[i];
+        is_aborted |= part->is_aborted;
+        if (*part->etag)
+            worker_moved(channel->worker, -(int64_t)part->seal.size_bytes);
+    }
     enum status status = finish_source(sending, &(struct seal){0}, error);
     return status
                ? status

@@ -228,13 +228,15 @@ static enum status complete_one(const struct s3_channel *channel, void *files, s
     s3_upload_query(file, &query);
     write_completion(file->upload.parts, &xml);
     struct s3_body body = {xml.bytes, .size_bytes = xml.length};
+    struct s3_answer answer = {0};
     struct s3_request request = {"complete",
                                  "POST",
                                  file->path,
                                  query.bytes,
                                  .headers = {{"content-type", "application/xml"}},
                                  .body = &body,
-                                 .tries_once = true};
+                                 .tries_once = true,
+                                 .answer = &answer};
     enum status status = query.failed || xml.failed
                              ? error_no_memory(error)
                              : s3_hash_body(&body, NULL, channel->worker->deadline, error);
@@ -245,9 +247,10 @@ static enum status complete_one(const struct s3_channel *channel, void *files, s
     if (status != STATUS_UNREACHABLE && status != STATUS_ABSENT && status != STATUS_IO &&
         status != STATUS_INCOMPLETE)
         return status ? status : verdict_whole(file);
-    const char *answer = strstr(error->message, " answered ");
-    return verdict_set(file, STORE_PENDING, "the request to complete it was%s",
-                       answer ? answer : " not answered");
+    if (!answer.number)
+        return verdict_set(file, STORE_PENDING, "the request to complete it was not answered");
+    return verdict_set(file, STORE_PENDING, "the request to complete it was answered %ld%s%s",
+                       answer.number, *answer.code ? " " : "", answer.code);
 }
 
 static enum status complete(struct store *store, struct store_file *files, size_t count,
@@ -330,11 +333,15 @@ static enum status inspect(struct store *store, struct store_object *objects, si
 enum status s3_remove_key(const struct s3_channel *channel, const char *path, const char *etag,
                           int64_t expires_ms, struct error *error)
 {
-    struct s3_request request = {"remove", "DELETE", path,
+    struct s3_answer answer = {0};
+    struct s3_request request = {"remove",
+                                 "DELETE",
+                                 path,
                                  .headers = {{etag ? "if-match" : NULL, etag}},
-                                 .expires_ms = expires_ms == NEVER_EXPIRES ? 0 : expires_ms};
+                                 .expires_ms = expires_ms == NEVER_EXPIRES ? 0 : expires_ms,
+                                 .answer = &answer};
     enum status status = s3_do(channel, &request, error);
-    if (status == STATUS_CONFIG && strstr(error->message, "NotImplemented")) {
+    if (status == STATUS_CONFIG && strcmp(answer.code, "NotImplemented") == 0) {
         request.headers[0][0] = NULL;
         status = s3_do(channel, &request, error);
     }

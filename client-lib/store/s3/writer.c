@@ -39,9 +39,9 @@ static enum status send_slot(struct part_slot *slot, const struct s3_channel *ch
     struct s3_body body = {slot->bytes ? slot->bytes : "", .size_bytes = slot->count,
                            .is_payload = true};
     enum status status = s3_hash_body(&body, NULL, channel->worker->deadline, error);
-    return status
-               ? status
-               : s3_send_part(channel, slot->writer->file, slot->number, &body, slot->etag, error);
+    return status ? status
+                  : s3_send_part(channel, slot->writer->file, slot->number, &body, slot->etag,
+                                 &(bool){false}, error);
 }
 
 static enum status send_in_background(void *context, size_t item, const struct store_worker *worker,
