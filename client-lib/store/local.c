@@ -315,21 +315,28 @@ static enum status write_gathered(struct sink_part *part, struct error *error)
     return STATUS_OK;
 }
 
+static void count_in_part(struct sink_part *part, const void *bytes, size_t count)
+{
+    copy_to_memory(part->sink, part->offset + part->digest.size_bytes, bytes, count);
+    digest_add(&part->digest, bytes, count);
+    worker_moved(part->worker, (int64_t)count);
+}
+
 enum status sink_part_write(void *context, const void *bytes, size_t count, struct error *error)
 {
     struct sink_part *part = context;
+    if (!part->sink->path) {
+        count_in_part(part, bytes, count);
+        return STATUS_OK;
+    }
     for (size_t done = 0, some; done < count; done += some) {
         if (part->gathered_bytes == GATHERED_BYTES && write_gathered(part, error))
             return error->status;
         const char *next = (const char *)bytes + done;
         some = MIN(count - done, GATHERED_BYTES - part->gathered_bytes);
-        if (part->gathered) {
-            memcpy(part->gathered + part->gathered_bytes, next, some);
-            part->gathered_bytes += some;
-        }
-        copy_to_memory(part->sink, part->offset + part->digest.size_bytes, next, some);
-        digest_add(&part->digest, next, some);
-        worker_moved(part->worker, (int64_t)some);
+        memcpy(part->gathered + part->gathered_bytes, next, some);
+        part->gathered_bytes += some;
+        count_in_part(part, next, some);
     }
     return STATUS_OK;
 }
