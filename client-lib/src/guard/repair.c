@@ -30,7 +30,7 @@ static enum status repair_keys(struct guard *guard, const struct string_list *ke
                           "%s is incomplete: its writer died after the commit, and you may not "
                           "finish the write (%s); %s",
                           guard_show(guard, change.root), guard->error.message,
-                          guard->strategy->find_unreadable
+                          guard->strategy->stages_in_uploads
                               ? "ask someone who may write there to run `copyhold gc`"
                               : "`copyhold get` can read it meanwhile");
     return status;
