@@ -124,7 +124,7 @@ class Request:
         elif "uploads" in self.query or "list-type" in self.query:
             self.kind = "begin" if "uploads" in self.query else "list"
         else:
-            self.kind = self.method.lower()
+            self.kind = "versioning" if "versioning" in self.query else self.method.lower()
 
 
 class HttpMock(http.server.ThreadingHTTPServer):

@@ -24,6 +24,7 @@ struct s3_bucket {
     /* Whether it is known to be AWS or Ceph. Any other may be a filesystem, as SeaweedFS is, which
      * lists a folder for some minutes after its last file has gone. See also listing.c. */
     _Atomic bool has_only_keys;
+    _Atomic bool has_asked_of_versions;
 
     pthread_mutex_t mutex; /* Guards the next five. It is held while the keys are renewed. */
     char region[AWS_REGION_BYTES];

@@ -96,6 +96,29 @@ static enum status read_page(const struct s3_listing *listing, const struct buff
     return status;
 }
 
+/* In a versioned bucket, SeaweedFS also counts deleted objects against a page, and those never
+ * show. No way of asking gets a whole listing there. A user who may not ask has only `doctor`. */
+static enum status refuse_versions(const struct s3_channel *channel, struct error *error)
+{
+    struct s3_request request = {"read the settings of", "GET", "/", "versioning="};
+    char state[16] = "";
+    const struct xml_field fields[] = {XML_FIELD("VersioningConfiguration", "Status", state), {0}};
+    struct http_reply reply;
+    enum status status = s3_send(channel, &request, &reply, error);
+    if (!status)
+        status = xml_read(&reply.body, fields, error);
+    http_reply_free(&reply);
+    if (status && status != STATUS_DENIED)
+        return status;
+    if (*state)
+        return error_set(error, STATUS_CONFIG,
+                         "s3://%s is unfit: SeaweedFS leaves files out when it lists a versioned "
+                         "bucket; use one that has never been versioned",
+                         channel->bucket->name);
+    channel->bucket->has_asked_of_versions = true;
+    return STATUS_OK;
+}
+
 static enum status list_page(const struct s3_channel *channel, const struct s3_listing *listing,
                              const char *token, struct page_facts *facts, struct error *error)
 {
@@ -113,6 +136,9 @@ static enum status list_page(const struct s3_channel *channel, const struct s3_l
         query.failed ? error_no_memory(error) : s3_send(channel, &request, &reply, error);
     if (status == STATUS_ABSENT) /* A bucket lists as empty, so this was no bucket. */
         status = error_set(error, STATUS_CONFIG, "%s; check the endpoint", error->message);
+    if (!status && !channel->bucket->has_asked_of_versions &&
+        strncmp(http_header(&reply, "Server:"), "SeaweedFS", strlen("SeaweedFS")) == 0)
+        status = refuse_versions(channel, error);
     if (!status)
         status = read_page(listing, &reply.body, facts, error);
     http_reply_free(&reply);

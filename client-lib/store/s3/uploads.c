@@ -58,10 +58,21 @@ void s3_note_part(struct buffer *parts, unsigned number, uint64_t size_bytes, co
 
 /* ---- Beginning ---- */
 
+/* SeaweedFS keeps these names for itself. It stores what is beneath them, and never lists it. */
+static bool is_in_hidden_folder(const char *path)
+{
+    return strstr(path, "/.uploads/") || strstr(path, ".versions/");
+}
+
 static enum status begin_one(const struct s3_channel *channel, void *files, size_t index,
                              struct error *error)
 {
     struct store_file *file = file_at(files, index);
+    if (!channel->bucket->has_only_keys && is_in_hidden_folder(file->path))
+        return error_set(error, STATUS_INVALID,
+                         "cannot write s3://%s%s: some S3 servers hide a folder named .uploads or "
+                         "*.versions from their listings; use another name",
+                         channel->bucket->name, file->path);
     struct s3_request request = {"write", "POST", file->path, "uploads=",
                                  .headers = {{MARK_HEADER, file->upload.mark},
                                              {"content-type", "application/octet-stream"}}};

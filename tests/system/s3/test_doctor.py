@@ -8,7 +8,7 @@ import pytest
 from support.cluster import ROOT
 from support.s3 import Reply, S3Store
 from support.s3_servers import READER_KEY, READER_SECRET, Ceph
-from support.trees import make_file
+from support.trees import make_file, read_tree
 
 
 def results(copyhold, store, **options):
@@ -21,6 +21,10 @@ def own_bucket(s3_server):
     name = f"b{uuid.uuid4().hex}"
     s3_server.client.create_bucket(Bucket=name)
     return S3Store(s3_server, "/team/alice", name)
+
+
+def set_versioning(store, state):
+    store.client.put_bucket_versioning(**store.bucket, VersioningConfiguration={"Status": state})
 
 
 def test_the_real_server_is_fit(copyhold, store):
@@ -73,20 +77,43 @@ def test_lifecycle_rules_and_versioning_are_warned_of(copyhold, own_bucket, prox
         name = "AbortIncompleteMultipartUpload"
         return f"<{name}><DaysAfterInitiation>{days}</DaysAfterInitiation></{name}>"
 
+    def as_a_gateway_does(request):
+        reply = proxy.forward(request)
+        reply.headers["server"] = "nginx"
+        return reply
+
     expire = "<Expiration><Days>30</Days></Expiration>"
     rules = [rule("aged", "team/", expire), rule("hasty", "", abort_after(1))]
     rules += [rule("patient", "", abort_after(7)), rule("elsewhere", "logs/", expire)]
     rules += [rule("off", "", expire, "Disabled")]
     xml = f"<LifecycleConfiguration>{''.join(rules)}</LifecycleConfiguration>".encode()
     proxy.on("get", lambda x: Reply(body=xml) if "lifecycle" in x.query else proxy.forward(x), 99)
-    own_bucket.client.put_bucket_versioning(
-        **own_bucket.bucket, VersioningConfiguration={"Status": "Enabled"}
-    )
+    proxy.on("list", as_a_gateway_does, 999)
+    set_versioning(own_bucket, "Enabled")
     is_fit = isinstance(own_bucket.server, Ceph)
     said = copyhold("doctor", own_bucket.url(), env=proxy.env, code=0 if is_fit else 78).stdout
     assert re.findall(r"(\w+) +failed", said) == ([] if is_fit else ["listing"])
     assert re.findall(r'warning .* rule "(\w+)"', said) == ["aged", "hasty"]
     assert "frees no room" in said
+
+
+@pytest.mark.parametrize("state", ["Enabled", "Suspended"])
+def test_a_versioned_bucket_is_read_whole_or_refused(copyhold, own_bucket, tmp_path, state):
+    store = own_bucket
+    set_versioning(store, "Enabled")
+    for number in range(20):
+        store.write(f"tree/{number}", b"")
+        store.client.delete_object(**store.bucket, Key=store.key(f"tree/{number}"))
+    store.write("tree/z", b"kept")
+    set_versioning(store, state)
+    if isinstance(store.server, Ceph):
+        copyhold("mv", store.url("tree"), tmp_path / "moved")
+        assert read_tree(tmp_path / "moved") == {"z": "kept"}
+        return
+    for words in ("mv", store.url("tree"), tmp_path / "moved"), ("doctor", store.url()):
+        refusal = copyhold(*words, code=78)
+        assert "versioned bucket" in refusal.stdout + refusal.stderr
+    assert store.read("tree/z") == b"kept"
 
 
 def policy_in_manual(heading):

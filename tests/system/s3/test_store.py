@@ -109,6 +109,20 @@ def test_emptied_folders_hide_no_files(copyhold, store, proxy, tmp_path, page_ke
         assert any(x.kind == "list" and "delimiter" not in x.query for x in proxy.seen)
 
 
+@pytest.mark.parametrize("folder", [".uploads", "deep/a.versions"])
+def test_nothing_is_written_where_no_listing_shows_it(copyhold, store, tmp_path, folder):
+    files = {f"{folder}/x": "1", "a.uploads/x": "2", "b.versions": "3"}
+    source = make_tree(tmp_path / "source", files)
+    if not isinstance(store.server, Ceph):
+        assert "hide a folder" in copyhold("put", source, store.url("tree"), code=64).stderr
+        assert (store.keys(), store.uploads()) == ([""], {})
+        (source / folder / "x").unlink()
+        (source / folder).rmdir()
+        del files[f"{folder}/x"]
+    copyhold("put", source, store.url("tree"))
+    assert store.tree("tree") == {name: text.encode() for name, text in files.items()}
+
+
 def test_awkward_names_are_ordinary_keys(copyhold, store, tmp_path):
     for turn in (1, 2):
         files = {name: f"{turn} {name}" for name in NAMES} | {"a:b [c]*\n%/x1": "", "trash": "t"}
