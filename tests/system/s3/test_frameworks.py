@@ -24,20 +24,28 @@ def await_no_leases(copyhold):
 def train(copyhold, store, proxy, tmp_path):
     search_path = f"{BINDING_ENV['PYTHONPATH']}:{BUILD / 'installed'}"
     env = BINDING_ENV | proxy.env | {"PYTHONPATH": search_path}
+    env |= {"HF_HUB_OFFLINE": "1", "JAX_PLATFORMS": "cpu"}
     python = Path(os.environ["COPYHOLD_FRAMEWORKS"]) / "bin" / "python"
 
-    def start(trainer="torch_trainer.py"):
+    def start(trainer="torch_trainer.py", *words):
         script = Path(__file__).with_name(trainer)
-        return copyhold.start(script, store.url(), program=python, env=env, cwd=tmp_path)
+        return copyhold.start(script, store.url(), *words, program=python, env=env, cwd=tmp_path)
 
     return start
 
 
 @pytest.mark.exhaustive
-def test_the_other_helpers_save_and_resume(store, train):
+def test_lightning_async_save_and_folders_save_and_resume(store, train):
     train("helpers_trainer.py").ends()
     assert store.names() == ["by-url", "folders", "lightning", "torch"]
     assert (store.names("lightning"), store.uploads()) == ([".copyhold", "CURRENT", "v4"], {})
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("framework", ["keras", "orbax", "transformers"])
+def test_the_other_frameworks_save_and_resume(store, train, framework):
+    train("framework_trainer.py", framework).ends()
+    assert (store.names(), store.uploads()) == ([".copyhold", "CURRENT", "v4"], {})
 
 
 def test_a_torch_checkpoint_survives_a_killed_writer(copyhold, store, proxy, train):
