@@ -110,9 +110,10 @@ static void make_folders(struct name *name)
         become(name, STORE_FOLDER, NULL, false);
 }
 
+/* `name` is NULL above the root. */
 static void drop_empty_prefixes(struct name *name)
 {
-    for (; s3_kind && is_empty_folder(name) && !name->has_marker; name = name->parent)
+    for (; s3_kind && name && is_empty_folder(name) && !name->has_marker; name = name->parent)
         become(name, STORE_MISSING, NULL, false);
 }
 
