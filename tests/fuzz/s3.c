@@ -60,6 +60,16 @@ static enum status write_and_remove(struct store *store, struct error *error)
     return status ? status : store_remove_objects(store, &object, 1, clock_now_ms() + 9000, error);
 }
 
+/* A listing's keys are percent-encoded, so they can be any bytes. */
+static void note_decoded(const struct input *input)
+{
+    int length = 0;
+    char *decoded = curl_easy_unescape(NULL, input->next, (int)input->left_bytes, &length);
+    require(decoded);
+    fuzz_note_input(decoded, (size_t)length);
+    curl_free(decoded);
+}
+
 void fuzz_one(struct input *input)
 {
     clearenv();
@@ -68,6 +78,7 @@ void fuzz_one(struct input *input)
     setenv("AWS_SECRET_ACCESS_KEY", "SecretKey", 1);
     setenv("AWS_SESSION_TOKEN", "SecretToken", 1);
     bool is_known = memmem(input->next, input->left_bytes, "Secret", strlen("Secret"));
+    note_decoded(input);
     const char *letters = input_take(input, "\n").text;
     replies = input;
 

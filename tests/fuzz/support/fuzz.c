@@ -63,6 +63,11 @@ void fuzz_fail(const char *condition, const char *file, int line)
     abort();
 }
 
+void fuzz_note_input(const char *text, size_t length)
+{
+    input_is_utf8 &= strlen(text) == length && text_is_utf8(text);
+}
+
 void fuzz_check_text(const char *text)
 {
     if (input_is_utf8 && !text_is_utf8(text))
@@ -82,7 +87,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t count);
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t count)
 {
     struct input input = input_take_section(&(struct input){(const char *)bytes, count}, NULL);
-    input_is_utf8 = strlen(input.next) == count && text_is_utf8(input.next);
+    input_is_utf8 = true;
+    fuzz_note_input(input.next, count);
     now_ms = 1000;
     fuzz_one(&input);
     scratch_clear(&pieces);

@@ -32,6 +32,9 @@ _Noreturn void fuzz_fail(const char *condition, const char *file, int line);
 enum status fuzz_check_error(enum status status, const struct error *error);
 void fuzz_check_text(const char *text);
 
+/* Counts these bytes as input too, for a target whose input is in an encoding. */
+void fuzz_note_input(const char *text, size_t length);
+
 /* Declares __wrap_<name>, which gets the calls to a function that rules.mk lists. */
 #define REPLACES(name) extern __typeof__(name) __real_##name, __wrap_##name
 
