@@ -58,21 +58,10 @@ void s3_note_part(struct buffer *parts, unsigned number, uint64_t size_bytes, co
 
 /* ---- Beginning ---- */
 
-/* SeaweedFS keeps these names for itself. It stores what is beneath them, and never lists it. */
-static bool is_in_hidden_folder(const char *path)
-{
-    return strstr(path, "/.uploads/") || strstr(path, ".versions/");
-}
-
 static enum status begin_one(const struct s3_channel *channel, void *files, size_t index,
                              struct error *error)
 {
     struct store_file *file = file_at(files, index);
-    if (!channel->bucket->has_only_keys && is_in_hidden_folder(file->path))
-        return error_set(error, STATUS_INVALID,
-                         "cannot write s3://%s%s: some S3 servers hide a folder named .uploads or "
-                         "*.versions from their listings; use another name",
-                         channel->bucket->name, file->path);
     struct s3_request request = {"write", "POST", file->path, "uploads=",
                                  .headers = {{MARK_HEADER, file->upload.mark},
                                              {"content-type", "application/octet-stream"}}};
@@ -97,9 +86,22 @@ static enum status begin_one(const struct s3_channel *channel, void *files, size
     return keep(channel, &encoded, &file->upload.id, error);
 }
 
+/* SeaweedFS keeps these names for itself. It stores what is beneath them, and never lists it. */
+static bool is_in_hidden_folder(const char *path)
+{
+    return strstr(path, "/.uploads/") || strstr(path, ".versions/");
+}
+
 static enum status begin(struct store *store, struct store_file *files, size_t count,
                          struct error *error)
 {
+    const struct s3_bucket *bucket = bucket_of(store);
+    for (size_t i = 0; i < count && !bucket->has_only_keys; i++)
+        if (is_in_hidden_folder(files[i].path))
+            return error_set(error, STATUS_INVALID,
+                             "cannot write s3://%s%s: some S3 servers hide a folder named .uploads "
+                             "or *.versions from their listings; use another name",
+                             bucket->name, files[i].path);
     return bucket_run(store, begin_one, files, count, error);
 }
 

@@ -110,12 +110,13 @@ def test_emptied_folders_hide_no_files(copyhold, store, proxy, tmp_path, page_ke
 
 
 @pytest.mark.parametrize("folder", [".uploads", "deep/a.versions"])
-def test_nothing_is_written_where_no_listing_shows_it(copyhold, store, tmp_path, folder):
+def test_nothing_is_written_where_no_listing_shows_it(copyhold, store, proxy, tmp_path, folder):
     files = {f"{folder}/x": "1", "a.uploads/x": "2", "b.versions": "3"}
     source = make_tree(tmp_path / "source", files)
     if not isinstance(store.server, Ceph):
-        assert "hide a folder" in copyhold("put", source, store.url("tree"), code=64).stderr
-        assert (store.keys(), store.uploads()) == ([""], {})
+        refusal = copyhold("put", source, store.url("tree"), env=proxy.env, code=64)
+        assert "hide a folder" in refusal.stderr
+        assert (store.keys(), proxy.count("begin")) == ([""], 0)
         (source / folder / "x").unlink()
         (source / folder).rmdir()
         del files[f"{folder}/x"]
