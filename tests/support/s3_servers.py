@@ -8,6 +8,7 @@ import json
 import os
 import socket
 import subprocess
+import urllib.request
 import uuid
 from pathlib import Path
 
@@ -123,6 +124,14 @@ class SeaweedFs(S3Server):
             f"-s3.localSocket={self.home}/s3.sock",
             *("-volume.max=200", "-master.volumeSizeLimitMB=1024", "-volume.minFreeSpace=0"),
         )
+
+    def is_ready(self):
+        """A new master makes one volume, and then none for 15 s. Meanwhile a write can hang."""
+        if not super().is_ready():
+            return False
+        with urllib.request.urlopen("http://127.0.0.1:9333/dir/status") as reply:
+            layouts = json.load(reply)["Topology"]["Layouts"]
+        return any(x["collection"] == BUCKET and len(x["writables"] or []) > 1 for x in layouts)
 
 
 class Ceph(S3Server):
