@@ -93,6 +93,7 @@ STEPS = {
 }
 
 
+@pytest.mark.exhaustive("checking", "pointer")
 @pytest.mark.parametrize("step", STEPS)
 def test_the_driver_is_killed(
     spark, series, cluster, copyhold, hdfs, hdfs_proxy, gate, tmp_path, step
