@@ -105,6 +105,11 @@ enum status s3_send(const struct s3_channel *channel, const struct s3_request *r
 enum status s3_do(const struct s3_channel *channel, const struct s3_request *request,
                   struct error *error);
 
+/* Asks for one of the bucket's settings, such as "versioning=". One that the bucket lacks gives an
+ * empty reply. Whatever the result, http_reply_free() ends it. */
+enum status s3_get_setting(const struct s3_channel *channel, const char *query,
+                           struct http_reply *reply, struct error *error);
+
 /* Copies `count` bytes of the body, from `offset` on. */
 enum status s3_body_read(const struct s3_body *body, uint64_t offset, void *bytes, size_t count,
                          struct error *error);

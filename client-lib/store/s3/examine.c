@@ -233,16 +233,12 @@ static enum status read_rule(void *context, const char *parent, const char *name
 }
 
 /* *is_known is false, and a warning has been given, if this user may not ask or the server cannot
- * answer. A setting that the bucket lacks gives an empty reply. */
+ * answer. */
 static enum status get_setting(const struct examination *exam, const char *check, const char *query,
                                struct http_reply *reply, bool *is_known)
 {
-    enum status status =
-        s3_send(&exam->channel, &(struct s3_request){"read the settings of", "GET", "/", query},
-                reply, exam->error);
-    *is_known = !status || status == STATUS_ABSENT;
-    if (status == STATUS_ABSENT)
-        buffer_free(&reply->body);
+    enum status status = s3_get_setting(&exam->channel, query, reply, exam->error);
+    *is_known = !status;
     if (status == STATUS_INTERRUPTED || status == STATUS_NO_MEMORY)
         return status;
     if (!*is_known)

@@ -100,12 +100,11 @@ static enum status read_page(const struct s3_listing *listing, const struct buff
  * show. No way of asking gets a whole listing there. A user who may not ask has only `doctor`. */
 static enum status refuse_versions(const struct s3_channel *channel, struct error *error)
 {
-    struct s3_request request = {"read the settings of", "GET", "/", "versioning="};
     char state[16] = "";
     const struct xml_field fields[] = {XML_FIELD("VersioningConfiguration", "Status", state), {0}};
     struct http_reply reply;
-    enum status status = s3_send(channel, &request, &reply, error);
-    if (!status)
+    enum status status = s3_get_setting(channel, "versioning=", &reply, error);
+    if (!status && reply.body.length > 0)
         status = xml_read(&reply.body, fields, error);
     http_reply_free(&reply);
     if (status && status != STATUS_DENIED)

@@ -441,3 +441,14 @@ enum status s3_do(const struct s3_channel *channel, const struct s3_request *req
     http_reply_free(&reply);
     return status;
 }
+
+enum status s3_get_setting(const struct s3_channel *channel, const char *query,
+                           struct http_reply *reply, struct error *error)
+{
+    struct s3_request request = {"read the settings of", "GET", "/", query};
+    enum status status = s3_send(channel, &request, reply, error);
+    if (status != STATUS_ABSENT)
+        return status;
+    buffer_free(&reply->body);
+    return STATUS_OK;
+}

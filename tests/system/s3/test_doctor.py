@@ -6,7 +6,7 @@ import uuid
 
 import pytest
 from support.cluster import ROOT
-from support.s3 import Reply, S3Store
+from support.s3 import Reply, S3Store, error
 from support.s3_servers import READER_KEY, READER_SECRET, Ceph
 from support.trees import make_file, read_tree
 
@@ -114,6 +114,15 @@ def test_a_versioned_bucket_is_read_whole_or_refused(copyhold, own_bucket, tmp_p
         refusal = copyhold(*words, code=78)
         assert "versioned bucket" in refusal.stdout + refusal.stderr
     assert store.read("tree/z") == b"kept"
+
+
+@pytest.mark.parametrize("reply", [error(404, "NoSuchKey"), error(403, "AccessDenied")])
+def test_no_answer_about_versioning_hides_no_file(copyhold, store, proxy, reply):
+    store.write("tree/f", b"kept")
+    proxy.on("versioning", reply, times=99)
+    copyhold("get", store.url("tree"), copyhold.scratch / "copy", env=proxy.env)
+    assert read_tree(copyhold.scratch / "copy") == {"f": "kept"}
+    assert bool(proxy.count("versioning")) != isinstance(store.server, Ceph)
 
 
 def policy_in_manual(heading):
