@@ -69,10 +69,11 @@ struct s3_body {
     uint8_t md5[16];
 };
 
-/* What the store last said to a request, for a caller to whom the result says too little. */
+/* How the store refused the last try of a request, for a caller to whom the result says too little.
+ */
 struct s3_answer {
-    long number;   /* The HTTP status, or 0 if no whole reply came. */
-    char code[64]; /* Such as "NoSuchUpload", or "". */
+    char code[64];  /* Such as "NoSuchUpload", or "". */
+    char text[336]; /* The HTTP status, the code and the message, or "" if no refusal came. */
 };
 
 struct s3_request {

@@ -313,9 +313,15 @@ static enum status explain(const struct s3_attempt *attempt, long number, struct
 {
     const struct aws_endpoint *endpoint = &attempt->endpoint;
     enum status status = status_of_error(number, attempt->code);
-    error_format(error, status, "%s://%s answered %ld%s%s%s%s%s", endpoint->scheme, endpoint->host,
-                 number, *attempt->code ? " " : "", attempt->code, *attempt->message ? " (" : "",
-                 attempt->message, *attempt->message ? ")" : "");
+    struct s3_answer answer;
+    text_format(answer.code, sizeof answer.code, "%s", attempt->code);
+    text_format(answer.text, sizeof answer.text, "%ld%s%s%s%s%s", number, *attempt->code ? " " : "",
+                attempt->code, *attempt->message ? " (" : "", attempt->message,
+                *attempt->message ? ")" : "");
+    if (attempt->request->answer)
+        *attempt->request->answer = answer;
+    error_format(error, status, "%s://%s answered %s", endpoint->scheme, endpoint->host,
+                 answer.text);
     if (status == STATUS_DENIED)
         return error_set(error, status, "%s; check the keys from %s, and the bucket's policy",
                          error->message, attempt->keys.source);
@@ -375,6 +381,8 @@ static enum status try_once(struct s3_attempt *attempt, struct http_reply *reply
 {
     struct s3_bucket *bucket = attempt->channel->bucket;
     const struct s3_request *request = attempt->request;
+    if (request->answer)
+        *request->answer = (struct s3_answer){0};
     enum status status = copy_settings(attempt, error);
     if (status)
         return status;
@@ -382,10 +390,6 @@ static enum status try_once(struct s3_attempt *attempt, struct http_reply *reply
     if (!status) {
         learn_from(bucket, request, reply);
         status = read_error(attempt, reply, error);
-    }
-    if (request->answer) {
-        request->answer->number = status ? 0 : reply->status;
-        text_format(request->answer->code, sizeof request->answer->code, "%s", attempt->code);
     }
     if (!status && (reply->status / 100 != 2 || *attempt->code))
         status = explain(attempt, reply->status, error);

@@ -260,10 +260,8 @@ static enum status complete_one(const struct s3_channel *channel, void *files, s
     if (status != STATUS_UNREACHABLE && status != STATUS_ABSENT && status != STATUS_IO &&
         status != STATUS_INCOMPLETE)
         return status ? status : verdict_whole(file);
-    if (!answer.number)
-        return verdict_set(file, STORE_PENDING, "the request to complete it was not answered");
-    return verdict_set(file, STORE_PENDING, "the request to complete it was answered %ld%s%s",
-                       answer.number, *answer.code ? " " : "", answer.code);
+    return verdict_set(file, STORE_PENDING, "the request to complete it was %s%s",
+                       *answer.text ? "answered " : "not answered", answer.text);
 }
 
 static enum status complete(struct store *store, struct store_file *files, size_t count,

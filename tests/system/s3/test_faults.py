@@ -55,9 +55,9 @@ def test_a_200_does_not_prove_a_completion(copyhold, store, proxy, file, body):
 
 
 def test_a_store_that_never_completes_is_reported(copyhold, store, proxy, file):
-    proxy.on("complete", error(200, "InternalError"), times=999)
+    proxy.on("complete", error(200, "InternalError", "<Message>no disk</Message>"), times=999)
     said = copyhold("put", "--wait=500ms", file, store.url("f"), code=65).stderr
-    assert "InternalError" in said and "was committed" in said
+    assert "answered 200 InternalError (no disk)" in said and "was committed" in said
 
 
 def test_throttling_ends_at_the_deadline(copyhold, store, proxy, file):
